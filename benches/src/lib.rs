@@ -1,0 +1,1 @@
+//! The layout ladder and the in-process benchmarks of pith.

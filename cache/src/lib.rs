@@ -1,0 +1,1 @@
+//! A compact, embeddable DNS cache: one shard of pith.

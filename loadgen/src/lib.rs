@@ -1,0 +1,1 @@
+//! Traffic models, capture replay and comparisons for the pith DNS cache tier.

@@ -1,0 +1,31 @@
+//! What pith's servers and clients agree on: keys, frames, routing and a view of DNS messages.
+//!
+//! Nothing here touches a socket. `docs/protocol.md` in the repository specifies the bytes.
+
+#![forbid(unsafe_code)]
+
+pub mod dns;
+pub mod frame;
+mod key;
+pub mod message_file;
+mod purge;
+mod refusal;
+mod reply;
+mod request;
+pub mod route;
+mod stats;
+mod subnet;
+
+pub use key::Key;
+pub use purge::{Purge, Purged};
+pub use refusal::Refusal;
+pub use reply::{Advice, ErrorCode, Generation, Lookup, Reply};
+pub use request::{GetOptions, Hello, LeaseId, Release, Request};
+pub use stats::{Counters, Stats};
+pub use subnet::{Subnet, SubnetError};
+
+/// The protocol version that the handshake carries.
+pub const VERSION: u8 = 1;
+
+/// Where `pithd` listens, and clients connect, unless told otherwise.
+pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7484";

@@ -1,0 +1,53 @@
+//! Which entries a purge covers.
+
+use std::ops::AddAssign;
+
+use crate::dns::{Message, Name, NameBuf, rtype};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purge<'a> {
+    All,
+    /// Exactly this name.
+    Name(Name<'a>),
+    /// This name and every name under it.
+    Zone(Name<'a>),
+}
+
+impl Purge<'_> {
+    /// Whether the question, a record's owner, or a CNAME or DNAME target matches.
+    pub fn covers(&self, message: &Message<'_>) -> bool {
+        let matches = |name: NameBuf| self.matches(name.as_name());
+        let mut checked_owner: &[u8] = b"\xC0\x0C";
+        self.matches(message.question().name)
+            || message.records().iter().filter(|record| record.rtype != rtype::OPT).any(|record| {
+                let owner = &message.as_bytes()[record.owner_span()];
+                let is_new = std::mem::replace(&mut checked_owner, owner) != owner;
+                let is_alias = matches!(record.rtype, rtype::CNAME | rtype::DNAME);
+                (is_new && matches(message.owner(record)))
+                    || (is_alias && message.target(record).is_some_and(matches))
+            })
+    }
+
+    pub fn matches(&self, name: Name<'_>) -> bool {
+        match *self {
+            Self::All => true,
+            Self::Name(purged) => name == purged,
+            Self::Zone(zone) => name.is_within(zone),
+        }
+    }
+}
+
+/// What a purge did.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
+pub struct Purged {
+    pub removed: u64,
+    /// Redis values that were kept because they hold no DNS message to inspect.
+    pub opaque: u64,
+}
+
+impl AddAssign for Purged {
+    fn add_assign(&mut self, other: Self) {
+        self.removed += other.removed;
+        self.opaque += other.opaque;
+    }
+}

@@ -1,0 +1,1 @@
+//! A DNS sidecar that gives any resolver the shared pith cache tier.

@@ -1,0 +1,1 @@
+//! pithd, the thread-per-core server of the pith DNS cache tier.
