@@ -1,1 +1,3 @@
-//! Traffic models, capture replay and comparisons for the pith DNS cache tier.
+//! Puts DNS traffic on pith and its peers, checks every answer, and reports what it cost.
+
+pub mod traffic;
