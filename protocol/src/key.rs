@@ -43,6 +43,12 @@ impl<'a> Key<'a> {
         })
     }
 
+    /// The subnet, unless its length is 0, which counts as none (RFC 7871, section 7.1.2).
+    #[inline(always)]
+    pub fn source(&self) -> Option<Subnet> {
+        self.subnet.filter(|subnet| subnet.prefix() > 0)
+    }
+
     /// Appends the key as frames carry it.
     #[inline]
     pub fn write(&self, out: &mut Vec<u8>) {

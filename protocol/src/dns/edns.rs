@@ -100,6 +100,8 @@ pub struct ClientSubnet {
 }
 
 impl ClientSubnet {
+    pub const MAX_OPTION_LEN: usize = 24;
+
     fn read(value: &[u8]) -> Result<Self, SubnetError> {
         let (head, address) = value.split_first_chunk::<4>().ok_or(SubnetError::Cut)?;
         let source = Subnet::from_parts(u16_at(head, 0), head[2], address)?;
@@ -109,12 +111,20 @@ impl ClientSubnet {
         }
     }
 
+    /// The whole option, in as many of the bytes as the number says.
+    pub fn to_option(&self) -> ([u8; Self::MAX_OPTION_LEN], usize) {
+        let Self { source, scope } = *self;
+        let address = source.address_bytes();
+        let (code, len) = (option::CLIENT_SUBNET as u8, 4 + address.len() as u8);
+        let mut bytes = [0; Self::MAX_OPTION_LEN];
+        bytes[..8].copy_from_slice(&[0, code, 0, len, 0, source.family(), source.prefix(), scope]);
+        bytes[8..][..address.len()].copy_from_slice(address);
+        (bytes, 8 + address.len())
+    }
+
     /// Appends the whole option to an OPT record's data.
     pub fn write(&self, out: &mut Vec<u8>) {
-        let mut value = [0; 20];
-        value[..4].copy_from_slice(&[0, self.source.family(), self.source.prefix(), self.scope]);
-        let address = self.source.address_bytes();
-        value[4..][..address.len()].copy_from_slice(address);
-        option::write(option::CLIENT_SUBNET, &value[..4 + address.len()], out);
+        let (bytes, len) = self.to_option();
+        out.extend_from_slice(&bytes[..len]);
     }
 }

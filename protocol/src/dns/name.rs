@@ -59,14 +59,21 @@ impl<'a> Name<'a> {
     }
 
     /// Calls `read` with the name's bytes in lower case, copying them only if it must.
-    #[inline]
+    #[inline(always)]
     pub fn with_lowercase<T>(self, read: impl FnOnce(&[u8]) -> T) -> T {
-        if !may_have_uppercase(self.0) {
-            return read(self.0);
-        }
-        let mut copy = self.to_buf();
-        copy.bytes[..self.0.len()].make_ascii_lowercase();
-        read(copy.as_name().0)
+        let copy;
+        read(if may_have_uppercase(self.0) {
+            copy = self.to_lowercase();
+            copy.as_name().0
+        } else {
+            self.0
+        })
+    }
+
+    pub fn to_lowercase(self) -> NameBuf {
+        let mut name = self.to_buf();
+        name.bytes[..self.0.len()].make_ascii_lowercase();
+        name
     }
 
     pub fn to_buf(self) -> NameBuf {

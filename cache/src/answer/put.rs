@@ -1,0 +1,207 @@
+//! Stores and deletes.
+
+use pith_protocol::dns::{
+    Builder, ClientSubnet, Edns, Header, MAX_MESSAGE, Message, Parser, option, rtype,
+};
+use pith_protocol::{Generation, Key, Refusal, Release};
+
+use super::head::Outcome;
+use super::rules::{self, Admission, refuse_if};
+use super::{Audience, Head, Prepared, find};
+use crate::Shard;
+use crate::pack::Writer;
+use crate::store::Meta;
+
+impl Shard {
+    /// Stores a response under the key that it was fetched for, if the rules of caching allow it.
+    #[inline]
+    pub fn put(&mut self, key: &Key<'_>, response: &[u8], now: u32) -> Result<(), Refusal> {
+        self.fill(self.prepare(key), response, Generation::ANY, now)
+    }
+
+    /// Stores many responses, faster than one by one. `stored` gets each one's result in turn.
+    #[inline]
+    pub fn put_many(
+        &mut self,
+        responses: &[(Key<'_>, &[u8])],
+        now: u32,
+        mut stored: impl FnMut(Result<(), Refusal>),
+    ) {
+        self.for_each_prepared(
+            responses,
+            |(key, _)| key,
+            |shard, (_, response), key| {
+                stored(shard.fill(key, response, Generation::ANY, now));
+            },
+        );
+    }
+
+    /// A put that follows a [`lookup`](Self::lookup) of `generation`. It ends any lease on the key.
+    pub fn fill(
+        &mut self,
+        prepared: Prepared<'_>,
+        response: &[u8],
+        generation: Generation,
+        now: u32,
+    ) -> Result<(), Refusal> {
+        let is_current = generation == Generation::ANY || generation == self.generation;
+        let packed = refuse_if(!is_current, Refusal::Purged)
+            .and_then(|()| self.pack(prepared.key, response));
+        let (len, admission) =
+            packed.inspect_err(|&refusal| self.refuse(prepared.key, refusal, now))?;
+        self.store_packed(prepared, len, &admission, now, now);
+        self.events.puts += 1;
+        self.leases.fulfil(prepared.key);
+        Ok(())
+    }
+
+    /// Stores an answer that a [`walk`](Self::walk) gave as of an earlier time, unless one is held
+    /// for the same askers. Returns whether it was stored.
+    pub fn restore(
+        &mut self,
+        key: Prepared<'_>,
+        response: &[u8],
+        as_of: u32,
+        now: u32,
+    ) -> Result<bool, Refusal> {
+        let (len, admission) = self.pack(key.key, response)?;
+        let as_of = as_of.min(now);
+        let is_wanted = self.store.contents.gone_at(as_of + admission.lifetime) > now
+            && find::variant(&self.store, key.key, admission.audience, now, &mut self.unpacked[..])
+                .is_none();
+        if is_wanted {
+            self.store_packed(key, len, &admission, as_of, now);
+        }
+        Ok(is_wanted)
+    }
+
+    /// Removes every entry that could serve the key, and returns whether there was one.
+    pub fn delete(&mut self, key: &Key<'_>, now: u32) -> bool {
+        let (prepared, before) = (self.prepare(key), self.events.deletes);
+        while let Some(found) = find::serving(&self.store, prepared, now, &mut self.unpacked[..]) {
+            self.store.remove(found.place);
+            self.events.deletes += 1;
+        }
+        self.events.deletes > before
+    }
+
+    #[cold]
+    fn refuse(&mut self, key: &Key<'_>, refusal: Refusal, now: u32) {
+        self.events.refusals[refusal as usize - 1] += 1;
+        if rules::supersedes(refusal) {
+            self.delete(key, now);
+        }
+        let reason = match refusal {
+            Refusal::Purged => Release::Abandoned,
+            Refusal::ResponseCode => Release::Failed,
+            _ => Release::Uncacheable,
+        };
+        self.leases.release(key, None, reason, now);
+    }
+
+    /// Checks a response and packs it into `self.packed`. Returns the packed length.
+    #[inline(always)]
+    fn pack(&mut self, key: &Key<'_>, response: &[u8]) -> Result<(usize, Admission), Refusal> {
+        rules::check_header(response)?;
+        let mut message = self.parser.parse(response).map_err(|_| Refusal::Malformed)?;
+        let admission = rules::admit(&message, key, self.max_ttl)?;
+        refuse_if(self.purges.cover(&message), Refusal::Purged)?;
+
+        let mut errors = Vec::new();
+        let mut records = message.records();
+        if let Some(edns) = message.edns() {
+            let kept = edns.iter().filter(|&(code, _)| code == option::EXTENDED_ERROR);
+            kept.for_each(|(code, value)| option::write(code, value, &mut errors));
+            records = &records[..records.len() - 1];
+        }
+        let (rewritten, mut parser);
+        if message.has_stray_pointer()
+            || message.records()[records.len()..].iter().any(|last| last.rtype != rtype::OPT)
+        {
+            (rewritten, parser) = (rewrite(&message)?, Parser::new());
+            message = parser.parse(&rewritten).map_err(|_| Refusal::Malformed)?;
+            records = message.records();
+        }
+        let len = records.last().map_or(0, |last| last.span().end);
+        refuse_if(
+            len + longest_opt(key, admission.audience, &errors) > MAX_MESSAGE,
+            Refusal::TooLarge,
+        )?;
+
+        let mut out = Writer::new(&mut self.packed[..], 0);
+        Head::of(key, admission.audience).write(Outcome::of(message.header().flags), &mut out);
+        key.question.name.with_lowercase(|name| self.packer.whole_name(name, &mut out));
+        let excess = |record: &_| admission.ttl(record) - admission.lifetime;
+        self.packer.records(&message, records, excess, &errors, &mut out);
+        Ok((out.at, admission))
+    }
+
+    #[inline(always)]
+    fn store_packed(
+        &mut self,
+        Prepared { key, hash }: Prepared<'_>,
+        len: usize,
+        admission: &Admission,
+        as_of: u32,
+        now: u32,
+    ) {
+        let &Admission { lifetime, audience, .. } = admission;
+        let meta =
+            Meta { deadline: as_of + lifetime, hits: 0, mark: rules::refresh_mark(lifetime) };
+        if let Audience::Plain = audience {
+            return self.store_body(key, Audience::Plain, hash, len, meta, now);
+        }
+        self.store_variant(key, audience, len, meta, now);
+        self.list_variant(key, audience, meta.deadline, now);
+    }
+
+    /// Stores the first `len` bytes of `self.packed`.
+    #[inline(never)]
+    pub(super) fn store_variant(
+        &mut self,
+        key: &Key<'_>,
+        audience: Audience,
+        len: usize,
+        meta: Meta,
+        now: u32,
+    ) {
+        self.store_body(key, audience, find::hash(&self.store, key, audience), len, meta, now);
+    }
+
+    #[inline(always)]
+    fn store_body(
+        &mut self,
+        key: &Key<'_>,
+        audience: Audience,
+        hash: u64,
+        len: usize,
+        meta: Meta,
+        now: u32,
+    ) {
+        let symbols = self.store.contents.symbols;
+        let has_key = |body: &[u8]| {
+            find::strip_key(symbols, body, key, audience, &mut self.unpacked[..]).is_some()
+        };
+        self.store.put(hash, &self.packed[..len], meta, now, has_key);
+    }
+}
+
+/// The message without its OPT record, and with pointers only to earlier names.
+#[cold]
+fn rewrite(message: &Message<'_>) -> Result<Vec<u8>, Refusal> {
+    let (mut wire, Header { id, flags, .. }) = (Vec::new(), message.header());
+    let mut builder = Builder::new(&mut wire, id, flags, message.question());
+    for record in message.records().iter().filter(|record| record.rtype != rtype::OPT) {
+        builder.copy(message, record);
+    }
+    builder.finish().map_err(|_| Refusal::TooLarge)?;
+    Ok(wire)
+}
+
+/// The most that a hit's OPT record can take.
+#[inline(always)]
+fn longest_opt(key: &Key<'_>, audience: Audience, errors: &[u8]) -> usize {
+    let options = errors.len()
+        + if let Audience::Plain = audience { 0 } else { ClientSubnet::MAX_OPTION_LEN };
+    if options > 0 || key.dnssec_ok { Edns::BARE_LEN + options } else { 0 }
+}

@@ -1,0 +1,119 @@
+//! Answers that depend on the asker's subnet (RFC 7871, section 7.3).
+//!
+//! Each is an entry of its own. One more entry for the question, its directory, lists them oldest
+//! first. The list is only a hint, since any of them may have been evicted.
+
+use pith_protocol::{Key, Subnet};
+
+use super::head::Outcome;
+use super::{Audience, Found, Head, find};
+use crate::Shard;
+use crate::contents::Bodies;
+use crate::pack::{Reader, Writer};
+use crate::store::{Meta, Store};
+
+/// The most subnets that one question keeps answers for.
+const MAX_SUBNETS: usize = 128;
+
+/// The answer with the longest scope that covers the source.
+#[inline(never)]
+pub fn serving<'a>(
+    store: &'a Store<Bodies>,
+    key: &Key<'_>,
+    source: Subnet,
+    now: u32,
+    scratch: &mut [u8],
+) -> Option<Found<'a>> {
+    let directory = find::variant(store, key, Audience::Directory, now, scratch);
+    let mut best: Option<Found<'a>> = None;
+    for audience in listed(directory.as_ref()).filter(|audience| audience.serves(source)) {
+        if best.as_ref().is_none_or(|best| audience.scope() >= best.audience.scope()) {
+            best = find::variant(store, key, audience, now, scratch).or(best);
+        }
+    }
+    best.or_else(|| find::variant(store, key, Audience::Everyone, now, scratch))
+}
+
+impl Shard {
+    /// Keeps a directory as popular as its answers.
+    #[inline(never)]
+    pub(super) fn touch_directory(&mut self, key: &Key<'_>, now: u32) {
+        if let Some(Found { place, meta, .. }) =
+            find::variant(&self.store, key, Audience::Directory, now, &mut self.unpacked[..])
+        {
+            self.store.touch(place, meta.hits);
+        }
+    }
+
+    /// Enters a new answer in its question's directory, and removes those that it displaces.
+    #[inline(never)]
+    pub(super) fn list_variant(&mut self, key: &Key<'_>, new: Audience, deadline: u32, now: u32) {
+        let source = key.source().expect("only a key with a subnet has such an answer");
+        let directory =
+            find::variant(&self.store, key, Audience::Directory, now, &mut self.unpacked[..]);
+        let deadline = directory.as_ref().map_or(deadline, |old| old.meta.deadline.max(deadline));
+        let mut audiences: Vec<_> = listed(directory.as_ref()).filter(|&old| old != new).collect();
+        let (had_directory, is_listed) = (directory.is_some(), new != Audience::Everyone);
+
+        audiences.retain(|&old| match (old, new) {
+            (Audience::Only { .. }, Audience::Only { .. }) if old.serves(source) => {
+                !self.remove_variant(key, old, u32::MAX, now)
+            }
+            // An expired answer of longer scope would hide the new one from the asker that fetched it.
+            _ if old.serves(source) && old.scope() > new.scope() => {
+                !self.remove_variant(key, old, now, now)
+            }
+            _ => true,
+        });
+        audiences.extend(is_listed.then_some(new));
+        if audiences.len() > MAX_SUBNETS {
+            self.remove_variant(key, audiences.remove(0), u32::MAX, now);
+        }
+        if had_directory || is_listed {
+            let mut out = Writer::new(&mut self.packed[..], 0);
+            Head::of(key, Audience::Directory).write(Outcome::default(), &mut out);
+            key.question.name.with_lowercase(|name| self.packer.whole_name(name, &mut out));
+            audiences.iter().for_each(|audience| audience.write(0, &mut out));
+            let len = out.at;
+            self.store_variant(
+                key,
+                Audience::Directory,
+                len,
+                Meta { deadline, hits: 0, mark: 0 },
+                now,
+            );
+        }
+    }
+
+    /// Removes an answer if it expires by `expired_by`. Returns whether none is left.
+    fn remove_variant(
+        &mut self,
+        key: &Key<'_>,
+        audience: Audience,
+        expired_by: u32,
+        now: u32,
+    ) -> bool {
+        match find::variant(&self.store, key, audience, now, &mut self.unpacked[..]) {
+            Some(found) if found.meta.deadline > expired_by => return false,
+            Some(found) => self.store.remove(found.place),
+            None => {}
+        }
+        true
+    }
+}
+
+impl Audience {
+    fn serves(self, asker: Subnet) -> bool {
+        match self {
+            Self::Within(subnet) => subnet.covers(&asker),
+            Self::Only { source, .. } => source == asker,
+            Self::Everyone => true,
+            Self::Plain | Self::Directory => false,
+        }
+    }
+}
+
+fn listed<'a>(directory: Option<&Found<'a>>) -> impl Iterator<Item = Audience> + use<'a> {
+    let mut list = directory.map_or(Reader(&[]), |directory| directory.rest);
+    std::iter::from_fn(move || (!list.0.is_empty()).then(|| Audience::read(&mut list)))
+}

@@ -1,0 +1,125 @@
+//! Cursors over bytes that the packer itself wrote or sized. Running off an end is a bug, and panics.
+
+use crate::store::PAGE;
+
+/// Room for any packed entry or unpacked value, and for the writes that overshoot them.
+pub type Buffer = [u8; PAGE + 1024];
+
+pub fn buffer() -> Box<Buffer> {
+    bytemuck::zeroed_slice_box(size_of::<Buffer>()).try_into().expect("the length is right")
+}
+
+pub struct Writer<'a> {
+    bytes: &'a mut [u8],
+    pub at: usize,
+}
+
+impl<'a> Writer<'a> {
+    #[inline(always)]
+    pub fn new(bytes: &'a mut [u8], at: usize) -> Self {
+        Self { bytes, at }
+    }
+
+    #[inline(always)]
+    pub fn u8(&mut self, byte: u8) {
+        self.array([byte]);
+    }
+
+    #[inline(always)]
+    pub fn u16(&mut self, value: u16) {
+        self.array(value.to_be_bytes());
+    }
+
+    #[inline(always)]
+    pub fn u32(&mut self, value: u32) {
+        self.array(value.to_be_bytes());
+    }
+
+    #[inline(always)]
+    pub fn array<const N: usize>(&mut self, bytes: [u8; N]) {
+        self.prefix(bytes, N);
+    }
+
+    /// Writes all of `bytes`, which is quicker than writing some, but keeps only `len`.
+    #[inline(always)]
+    pub fn prefix<const N: usize>(&mut self, bytes: [u8; N], len: usize) {
+        self.patch(self.at, bytes);
+        self.at += len;
+    }
+
+    #[inline(always)]
+    pub fn patch<const N: usize>(&mut self, at: usize, bytes: [u8; N]) {
+        self.bytes[at..at + N].copy_from_slice(&bytes);
+    }
+
+    #[inline(always)]
+    pub fn slice(&mut self, bytes: &[u8]) {
+        self.bytes[self.at..self.at + bytes.len()].copy_from_slice(bytes);
+        self.at += bytes.len();
+    }
+
+    /// Seven bits a byte, lowest first.
+    #[inline(always)]
+    pub fn varint(&mut self, mut value: u32) {
+        while value >= 0x80 {
+            self.u8(value as u8 | 0x80);
+            value >>= 7;
+        }
+        self.u8(value as u8);
+    }
+
+    #[inline(always)]
+    pub fn since(&self, start: usize) -> &[u8] {
+        &self.bytes[start..self.at]
+    }
+
+    #[inline(always)]
+    pub fn finish(self) -> &'a [u8] {
+        &self.bytes[..self.at]
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Reader<'a>(pub &'a [u8]);
+
+impl<'a> Reader<'a> {
+    #[inline(always)]
+    pub fn u8(&mut self) -> u8 {
+        self.array::<1>()[0]
+    }
+
+    #[inline(always)]
+    pub fn u16(&mut self) -> u16 {
+        u16::from_be_bytes(self.array())
+    }
+
+    #[inline(always)]
+    pub fn u32(&mut self) -> u32 {
+        u32::from_be_bytes(self.array())
+    }
+
+    #[inline(always)]
+    pub fn array<const N: usize>(&mut self) -> [u8; N] {
+        self.slice(N).try_into().expect("the length is right")
+    }
+
+    #[inline(always)]
+    pub fn slice(&mut self, len: usize) -> &'a [u8] {
+        let head;
+        (head, self.0) = self.0.split_at(len);
+        head
+    }
+
+    #[inline(always)]
+    pub fn varint(&mut self) -> u32 {
+        let (mut value, mut shift) = (0, 0);
+        loop {
+            let byte = self.u8();
+            value |= u32::from(byte & 0x7F) << shift;
+            if byte < 0x80 {
+                return value;
+            }
+            shift += 7;
+        }
+    }
+}

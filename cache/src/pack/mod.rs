@@ -1,0 +1,106 @@
+//! Packs DNS messages losslessly by leaving out what can be rebuilt. It knows nothing of memory.
+//!
+//! Unpacking puts each byte back at its old offset, so compression pointers stay valid and no name
+//! is ever recompressed. Records are packed as runs that share a type and a TTL:
+//!
+//! ```text
+//! bit 7    4       3     2           0
+//! +------+-------+-----+-----------+---------+-------+--------+----------------+
+//! | kind | owner | TTL | count - 1 | [owner] | [TTL] | [type] | data, data ... |
+//! +------+-------+-----+-----------+---------+-------+--------+----------------+
+//! ```
+//!
+//! An owner is left out when it points to the last owner, or to the last CNAME's target. A TTL is
+//! stored as its excess over a base, and left out when there is none.
+
+mod bytes;
+mod packer;
+mod symbols;
+mod unpacker;
+
+pub use bytes::{Buffer, Reader, Writer, buffer};
+pub use packer::Packer;
+pub use symbols::{MAX_SYMBOL_LEN, MAX_SYMBOLS, Symbols};
+pub use unpacker::{Ttls, unpack_records};
+
+use pith_protocol::dns::{Edns, Header, POINTER, rtype};
+
+/// The top three bits of a run's first byte.
+mod kind {
+    pub const A: u8 = 0;
+    pub const AAAA: u8 = 1;
+    pub const CNAME: u8 = 2;
+    pub const SOA: u8 = 3;
+    /// The type of the question.
+    pub const ASKED: u8 = 4;
+    pub const RRSIG: u8 = 5;
+    /// The type follows.
+    pub const OTHER: u8 = 6;
+    pub const CONTROL: u8 = 7;
+}
+
+const HAS_OWNER: u8 = 0x10;
+const HAS_TTL: u8 = 0x08;
+const MAX_RUN: usize = 8;
+
+/// First bytes that start no run.
+mod control {
+    /// The records end here, and bytes of the caller's follow.
+    pub const EXTRA: u8 = super::kind::CONTROL << 5;
+    pub const NEXT_SECTION: u8 = EXTRA + 1;
+    /// The class of the runs after it follows.
+    pub const CLASS: u8 = EXTRA + 2;
+    /// Plus an index into [`COMMON_OPTS`](super::COMMON_OPTS).
+    pub const OPT: u8 = EXTRA + 3;
+}
+
+/// Whole OPT records that take one byte: sizes 1232 and 4096, with and without DO.
+const COMMON_OPTS: [[u8; Edns::BARE_LEN]; 4] = [
+    *b"\0\0\x29\x04\xD0\0\0\x80\0\0\0",
+    *b"\0\0\x29\x04\xD0\0\0\0\0\0\0",
+    *b"\0\0\x29\x10\0\0\0\x80\0\0\0",
+    *b"\0\0\x29\x10\0\0\0\0\0\0\0",
+];
+
+/// The first owner is expected to point to the question.
+const QUESTION_POINTER: [u8; 2] = [POINTER, Header::LEN as u8];
+
+/// How a sender would refer again to the name that it spelled as `name` at offset `at`.
+#[inline(always)]
+fn pointer_to(name: &[u8], at: usize) -> [u8; 2] {
+    name.try_into().unwrap_or([POINTER | (at >> 8) as u8, at as u8])
+}
+
+/// Packs a question's type into two bits and the bytes that those call for.
+pub mod qtype {
+    use super::{Reader, Writer, rtype};
+
+    pub const MASK: u8 = 3;
+
+    #[inline(always)]
+    pub fn bits(qtype: u16) -> u8 {
+        match qtype {
+            rtype::A => 0,
+            rtype::AAAA => 1,
+            ..256 => 2,
+            _ => 3,
+        }
+    }
+
+    #[inline(always)]
+    pub fn pack(qtype: u16, out: &mut Writer<'_>) {
+        out.prefix(qtype.to_le_bytes(), bits(qtype).saturating_sub(1).into());
+    }
+
+    /// Reads the first byte of `packed` even where the type does not use it.
+    #[inline(always)]
+    pub fn unpack(bits: u8, packed: &mut Reader<'_>) -> u16 {
+        let bits = usize::from(bits & MASK);
+        if bits == 3 {
+            return u16::from_le_bytes(packed.array());
+        }
+        let qtype = [rtype::A, rtype::AAAA, packed.0[0].into()][bits];
+        packed.slice(bits / 2);
+        qtype
+    }
+}

@@ -1,0 +1,156 @@
+//! Pairs: keys and values as a Redis client stores them, given back byte for byte.
+//!
+//! They share the shard's memory with answers, but no lookup of one kind finds the other.
+
+mod key;
+mod value;
+
+pub use key::{DATABASES, MAX_PAIR_KEY, PairKey};
+pub(crate) use key::{StoredKey, database_of};
+pub(crate) use value::{Form, stale_at, unpack_value};
+
+use crate::Shard;
+use crate::contents::Bodies;
+use crate::pack::{Reader, Writer};
+use crate::store::{Entry, MAX_BODY, Meta, NEVER, Place, Store};
+
+/// Above a 65,535-byte message in base64.
+pub const MAX_PAIR_VALUE: usize = 120 << 10;
+
+const _: () = assert!(MAX_PAIR_KEY + MAX_PAIR_VALUE + 16 <= MAX_BODY);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum PairError {
+    #[error("the key is {len} bytes but the limit is {MAX_PAIR_KEY}")]
+    KeyTooLong { len: usize },
+    #[error("the value is {len} bytes but the limit is {MAX_PAIR_VALUE}")]
+    ValueTooLong { len: usize },
+}
+
+/// A pair's key with its hash, for the shard that prepared it. See [`Prepared`](crate::Prepared).
+#[derive(Clone, Copy)]
+pub struct PreparedPair<'a> {
+    key: StoredKey<'a>,
+    hash: u64,
+}
+
+impl Shard {
+    /// Hashes a key, and starts loading its part of the index.
+    #[inline(always)]
+    pub fn prepare_pair<'a>(&self, key: &'a PairKey<'_>) -> PreparedPair<'a> {
+        let key = key.stored();
+        let hash = self.store.contents.hash_with(|hasher| key.write_to(hasher));
+        self.store.prefetch_bucket(hash);
+        PreparedPair { key, hash }
+    }
+
+    /// Starts loading a prepared key's entry.
+    #[inline(always)]
+    pub fn prefetch_pair(&self, key: PreparedPair<'_>) {
+        self.store.prefetch_entry(key.hash);
+    }
+
+    /// The value. It counts as a stale hit if it is past the expiry in Unbound's trailer.
+    pub fn get_pair(&mut self, key: PreparedPair<'_>, now: u32) -> Option<&[u8]> {
+        let Some((place, entry)) = find(&self.store, key, now) else {
+            self.events.misses += 1;
+            return None;
+        };
+        *if stale_at(entry.body) > now {
+            &mut self.events.hits
+        } else {
+            &mut self.events.stale_hits
+        } += 1;
+        let mut packed = Reader(entry.body);
+        let (_, form) = StoredKey::read(&mut packed);
+        let len = unpack_value(self.store.contents.symbols, form, packed, &mut self.unpacked);
+        self.store.touch(place, entry.meta.hits);
+        Some(&self.unpacked[..len])
+    }
+
+    /// `None` if there is no such pair, or else the second at which it expires, if it does.
+    pub fn pair_expiry(&self, key: PreparedPair<'_>, now: u32) -> Option<Option<u32>> {
+        find(&self.store, key, now).map(|(_, entry)| expiry_of(entry.meta))
+    }
+
+    /// Stores a pair, which is served until just before the second `expires_at`.
+    pub fn set_pair(
+        &mut self,
+        key: PreparedPair<'_>,
+        value: &[u8],
+        expires_at: Option<u32>,
+        now: u32,
+    ) -> Result<(), PairError> {
+        if key.key.len() > MAX_PAIR_KEY {
+            return Err(PairError::KeyTooLong { len: key.key.len() });
+        }
+        if value.len() > MAX_PAIR_VALUE {
+            return Err(PairError::ValueTooLong { len: value.len() });
+        }
+        let message = value::message_in(&mut self.parser, value);
+        if message.is_some_and(|message| self.purges.cover(&message)) {
+            // As if the write had come just before the purge that is running.
+            self.delete_pair(key, now);
+            return Ok(());
+        }
+        let form = Form::of(value, message.as_ref());
+        let mut out = Writer::new(&mut self.packed[..], 0);
+        key.key.write(form, &mut out);
+        value::pack(&mut self.packer, value, message.as_ref(), &mut out);
+        let len = out.at;
+        self.store_pair(key, len, expires_at, now);
+        self.events.puts += 1;
+        Ok(())
+    }
+
+    /// Changes when a pair expires, and returns whether there is one.
+    pub fn expire_pair(
+        &mut self,
+        key: PreparedPair<'_>,
+        expires_at: Option<u32>,
+        now: u32,
+    ) -> bool {
+        let Some((_, Entry { body, .. })) = find(&self.store, key, now) else { return false };
+        self.packed[..body.len()].copy_from_slice(body);
+        self.store_pair(key, body.len(), expires_at, now);
+        true
+    }
+
+    /// Returns whether there was such a pair.
+    pub fn delete_pair(&mut self, key: PreparedPair<'_>, now: u32) -> bool {
+        let Some((place, _)) = find(&self.store, key, now) else { return false };
+        self.store.remove(place);
+        self.events.deletes += 1;
+        true
+    }
+
+    /// How many pairs a database holds, with expired ones that upkeep has yet to remove.
+    pub fn pair_count(&self, database: u8) -> usize {
+        self.store.contents.pairs[usize::from(database)]
+    }
+
+    #[inline(always)]
+    fn store_pair(&mut self, key: PreparedPair<'_>, len: usize, expires_at: Option<u32>, now: u32) {
+        let deadline = expires_at.map_or(NEVER, |second| second.min(NEVER - 1));
+        if deadline <= now {
+            self.delete_pair(key, now);
+            return;
+        }
+        let meta = Meta { deadline, hits: 0, mark: 0 };
+        self.store.put(key.hash, &self.packed[..len], meta, now, |body| key.key.starts(body));
+    }
+}
+
+pub(crate) fn expiry_of(meta: Meta) -> Option<u32> {
+    Some(meta.deadline).filter(|&deadline| deadline != NEVER)
+}
+
+#[inline(always)]
+fn find<'a>(
+    store: &'a Store<Bodies>,
+    key: PreparedPair<'_>,
+    now: u32,
+) -> Option<(Place, Entry<'a>)> {
+    let found = store.find(key.hash, |entry| key.key.starts(entry.body).then_some(entry));
+    found.filter(|(_, entry)| entry.meta.deadline > now)
+}

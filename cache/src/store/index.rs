@@ -1,0 +1,231 @@
+//! Maps hashes to places in the log, and keeps itself well filled by resizing in small steps.
+//!
+//! Positions do not depend on the table's size, so a walk in their order meets every key that
+//! stays, exactly once, however the index changes meanwhile.
+
+use std::ops::Range;
+
+use super::bucket::SLOTS;
+use super::log::Place;
+use super::pages::{PAGE, Pool};
+use super::table::Table;
+
+/// Probes get long quickly above this load.
+const GROW_AT_PERCENT: usize = 88;
+/// The load after a resize. Closer to the limit saves memory, but moves each slot more often.
+const RESIZE_TO_PERCENT: usize = 73;
+const SHRINK_AT_PERCENT: usize = 60;
+
+/// Buckets moved in one step, which takes about a microsecond.
+const STEP: usize = 16;
+
+pub struct Index {
+    /// The table of positions from `moved` on, and the one that is taking over those before it.
+    tables: [Table; 2],
+    moved: u64,
+    resizing: bool,
+    /// Slots that found no room near their home. Nearly always empty.
+    overflow: Vec<(u64, Place)>,
+    len: usize,
+    /// The lengths that the current size suits.
+    comfortable: Range<usize>,
+    min_pages: usize,
+    position_bits: u32,
+}
+
+impl Index {
+    pub fn new(budget: usize, pool: &mut Pool) -> Self {
+        // The smallest table sets the bits of a position, and with them the share of lookups that
+        // read a wrong entry in a full shard: under 2% up to a GiB, and under 9% at any size.
+        let min_bytes = (budget / 4096).max((budget / 256).min(1 << 20));
+        let min_pages = match min_bytes / PAGE {
+            0 | 1 => 1,
+            pages => (1 << pages.ilog2()) + 1,
+        };
+        let position_bits = Table::max_position_bits(min_pages);
+        let mut index = Self {
+            tables: [(); 2].map(|()| Table::new(min_pages, position_bits)),
+            moved: 0,
+            resizing: false,
+            overflow: Vec::new(),
+            len: 0,
+            comfortable: 0..0,
+            min_pages,
+            position_bits,
+        };
+        index.tables[0].provide(0..1 << position_bits, pool);
+        index.settle();
+        index
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    pub fn buckets(&self) -> usize {
+        self.tables[0].slots() / SLOTS
+    }
+
+    #[inline(always)]
+    pub fn prefetch(&self, hash: u64) {
+        let position = self.position(hash);
+        self.table(position).prefetch(position);
+    }
+
+    /// Offers `accept` each place that may hold the hash's key, until it takes one.
+    #[inline(always)]
+    pub fn find<T>(&self, hash: u64, mut accept: impl FnMut(Place) -> Option<T>) -> Option<T> {
+        let position = self.position(hash);
+        let found = self.table(position).find(position, |place, _| accept(place));
+        if found.is_some() || self.overflow.is_empty() {
+            return found;
+        }
+        std::hint::cold_path();
+        self.overflow.iter().filter(|slot| slot.0 == position).find_map(|slot| accept(slot.1))
+    }
+
+    #[inline]
+    pub fn insert(&mut self, hash: u64, place: Place) {
+        self.len += 1;
+        self.place(self.position(hash), place);
+    }
+
+    #[inline]
+    pub fn update(&mut self, hash: u64, old: Place, new: Option<Place>) {
+        let position = self.position(hash);
+        self.len -= usize::from(new.is_none());
+        if self.tables[usize::from(position < self.moved)].update(position, old, new) {
+            return;
+        }
+        let slot = self.overflow.iter().position(|slot| slot.1 == old);
+        self.overflow.swap_remove(slot.expect("every entry is indexed"));
+        self.overflow.extend(new.map(|place| (position, place)));
+    }
+
+    /// Visits the places of about `buckets` buckets from position `from`, and returns the position
+    /// to go on from, if any is left.
+    pub fn walk(&self, from: u64, buckets: usize, mut visit: impl FnMut(Place)) -> Option<u64> {
+        let limit = if from < self.moved { self.moved } else { 1 << self.position_bits };
+        if from >= limit {
+            return None;
+        }
+        let table = self.table(from);
+        let positions = from..table.position_after(from, buckets).min(limit);
+        table.for_each_in(positions.clone(), |_, place| visit(place));
+        self.overflow
+            .iter()
+            .filter(|slot| positions.contains(&slot.0))
+            .for_each(|slot| visit(slot.1));
+        Some(positions.end).filter(|end| end >> self.position_bits == 0)
+    }
+
+    #[inline(always)]
+    pub fn wants_resize(&self) -> bool {
+        self.resizing || !self.comfortable.contains(&self.len)
+    }
+
+    /// Moves a few buckets to a table of a better size. Takes at most one page from the pool.
+    pub fn resize_step(&mut self, pool: &mut Pool) {
+        if !std::mem::replace(&mut self.resizing, true) {
+            let slots_per_page = self.tables[0].slots() / self.tables[0].page_count();
+            let pages = (self.len * 100 / RESIZE_TO_PERCENT).div_ceil(slots_per_page);
+            self.tables[1] = Table::new(pages.max(self.min_pages), self.position_bits);
+        }
+        let [old, new] = &mut self.tables;
+        let positions = self.moved..old.position_after(self.moved, STEP);
+        new.provide(positions.clone(), pool);
+        // The old slots stay behind, where no lookup comes any more.
+        old.for_each_in(positions.clone(), |position, place| {
+            if let Some(homeless) = new.insert(position, place) {
+                self.overflow.push(homeless);
+            }
+        });
+        old.release_before(positions.end, pool);
+        self.moved = positions.end;
+        if self.moved >> self.position_bits != 0 {
+            self.tables.swap(0, 1);
+            self.settle();
+        }
+    }
+
+    fn settle(&mut self) {
+        (self.moved, self.resizing) = (0, false);
+        let (pages, slots) = (self.tables[0].page_count(), self.tables[0].slots());
+        // Counted on one page fewer, so that a shrink always frees one.
+        let fewer_slots = if pages > self.min_pages { slots / pages * (pages - 1) } else { 0 };
+        self.comfortable = fewer_slots * SHRINK_AT_PERCENT / 100..slots * GROW_AT_PERCENT / 100;
+        for (position, place) in std::mem::take(&mut self.overflow) {
+            self.place(position, place);
+        }
+    }
+
+    #[inline(always)]
+    fn place(&mut self, position: u64, place: Place) {
+        let table = &mut self.tables[usize::from(position < self.moved)];
+        if let Some(homeless) = table.insert(position, place) {
+            self.overflow.push(homeless);
+        }
+    }
+
+    #[inline(always)]
+    fn position(&self, hash: u64) -> u64 {
+        hash >> (64 - self.position_bits)
+    }
+
+    #[inline(always)]
+    fn table(&self, position: u64) -> &Table {
+        &self.tables[usize::from(position < self.moved)]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn finds(index: &Index, hash: u64, place: Place) -> bool {
+        index.find(hash, |found| (found == place).then_some(())).is_some()
+    }
+
+    #[test]
+    fn takes_any_number_of_keys_with_one_hash() {
+        let mut pool = Pool::new(8);
+        let mut index = Index::new(1 << 20, &mut pool);
+        for hash in [0, 1 << 63, u64::MAX] {
+            let places = || (0..200).map(Place);
+            places().for_each(|place| index.insert(hash, place));
+            assert!(places().all(|place| finds(&index, hash, place)));
+            for place in places() {
+                index.update(hash, place, None);
+                assert!(places().all(|other| finds(&index, hash, other) == (other.0 > place.0)));
+            }
+        }
+        assert_eq!(index.len(), 0);
+    }
+
+    #[test]
+    fn grows_and_shrinks_back_to_its_first_size() {
+        let mut pool = Pool::new(64);
+        let mut index = Index::new(1 << 20, &mut pool);
+        let hash = |n: u32| xorshift(u64::from(n).wrapping_mul(0x9E37_79B9_7F4A_7C15));
+        for n in 0..300_000 {
+            index.insert(hash(n), Place(n));
+            if index.wants_resize() {
+                index.resize_step(&mut pool);
+            }
+        }
+        let bytes = (64 - pool.available()) * PAGE;
+        assert!(bytes < 300_000 * 10, "{bytes} bytes of index");
+        for n in 0..300_000 {
+            assert!(finds(&index, hash(n), Place(n)));
+            index.update(hash(n), Place(n), None);
+            if index.wants_resize() {
+                index.resize_step(&mut pool);
+            }
+        }
+        assert_eq!(pool.available(), 63);
+    }
+
+    fn xorshift(x: u64) -> u64 {
+        (x ^ x >> 31).wrapping_mul(0xBF58_476D_1CE4_E5B9)
+    }
+}

@@ -1,0 +1,321 @@
+//! Entries back to back in segments, and the queues in which the segments age.
+
+use std::collections::BTreeSet;
+
+use super::entry::{self, Entry, Header, MAX_HEADER, Meta};
+use super::pages::{PAGE, Page, Pool, prefetch};
+
+/// Probation is split by lifetime, so that whole segments go stale together.
+pub const PROBATION_QUEUES: usize = 4;
+const QUEUES: usize = PROBATION_QUEUES + 1;
+
+/// Short deadlines reach this far before a segment's first write, and eight days after it.
+const EPOCH_LEAD: u32 = 4 * 86_400;
+
+/// Where an entry starts: segment and offset, in units that let 32 bits span the budget.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Place(pub u32);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Queue(pub u8);
+
+impl Queue {
+    pub const MAIN: Self = Self(PROBATION_QUEUES as u8);
+
+    #[inline]
+    pub fn probation(lifetime: u32) -> Self {
+        Self([90, 450, 2700].iter().map(|&limit| u8::from(lifetime > limit)).sum())
+    }
+}
+
+/// When an entry stops being fresh, and when it stops being served at all.
+#[derive(Clone, Copy)]
+pub struct Times {
+    pub stale_at: u32,
+    pub gone_at: u32,
+}
+
+pub struct Segment {
+    page: Page,
+    epoch: u32,
+    /// Bytes written, bytes of live entries, and bytes of those with a hit.
+    pub used: u32,
+    pub live: u32,
+    pub hot: u32,
+    /// No entry is fresh after `stale_at`, and none is gone before `gone_at`.
+    pub times: Times,
+    pub queue: Queue,
+    /// Its place in the queue. `None` while it is open or is being emptied.
+    turn: Option<u64>,
+}
+
+/// How much of a segment is dead. The order is that of compaction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Waste {
+    Most,
+    Some,
+    Little,
+}
+
+impl Segment {
+    #[inline(always)]
+    fn admit(&mut self, size: usize, meta: Meta, times: Times) {
+        self.live += size as u32;
+        self.hot += u32::from(meta.hits > 0) * size as u32;
+        self.times.stale_at = self.times.stale_at.max(times.stale_at);
+        self.times.gone_at = self.times.gone_at.min(times.gone_at);
+    }
+
+    #[inline(always)]
+    fn dismiss(&mut self, size: usize, meta: Meta) {
+        self.live -= size as u32;
+        self.hot -= u32::from(meta.hits > 0) * size as u32;
+    }
+
+    #[inline]
+    fn waste(&self) -> Waste {
+        match (self.used - self.live) as usize {
+            _ if self.live == 0 => Waste::Most,
+            dead if dead > PAGE / 2 => Waste::Most,
+            dead if dead > PAGE / 6 => Waste::Some,
+            _ => Waste::Little,
+        }
+    }
+}
+
+pub struct Log {
+    segments: Vec<Option<Segment>>,
+    vacant: Vec<usize>,
+    open: [Option<usize>; QUEUES],
+    /// Full segments, oldest first.
+    queues: [BTreeSet<(u64, usize)>; QUEUES],
+    wasteful: BTreeSet<(Waste, usize)>,
+    next_turn: u64,
+    unit_bits: u32,
+}
+
+impl Log {
+    pub fn new(pages: usize) -> Self {
+        Self {
+            segments: Vec::new(),
+            vacant: Vec::new(),
+            open: [None; QUEUES],
+            queues: Default::default(),
+            wasteful: BTreeSet::new(),
+            next_turn: 0,
+            unit_bits: (pages as u64 * PAGE as u64).next_power_of_two().ilog2().saturating_sub(32),
+        }
+    }
+
+    #[inline(always)]
+    pub fn entry(&self, place: Place) -> Entry<'_> {
+        let (id, at) = self.locate(place);
+        let segment = self.segment(id);
+        Entry::read(&segment.page[at..], segment.epoch)
+    }
+
+    /// Starts loading the lines in which a typical entry lies.
+    #[inline(always)]
+    pub fn prefetch(&self, place: Place) {
+        let (id, at) = self.locate(place);
+        let page = &self.segment(id).page[..];
+        prefetch(page, at);
+        prefetch(page, at + 64);
+    }
+
+    /// Adds an entry to the queue's open segment. Takes at most one page from the pool.
+    #[inline]
+    pub fn append(
+        &mut self,
+        queue: Queue,
+        body: &[u8],
+        meta: Meta,
+        times: Times,
+        now: u32,
+        pool: &mut Pool,
+    ) -> Place {
+        let longest = MAX_HEADER + body.len() + (1 << self.unit_bits);
+        let id = match self.open[usize::from(queue.0)] {
+            Some(id) if self.segment(id).used as usize + longest <= PAGE => id,
+            _ => self.open_segment(queue, now, pool),
+        };
+        let unit_bits = self.unit_bits;
+        let segment = self.segment_mut(id);
+        let at = segment.used as usize;
+        let header = Header::new(meta, body.len(), segment.epoch);
+        let size = header.len + body.len();
+        let padded = (size + (1 << unit_bits) - 1) >> unit_bits << unit_bits;
+        header.write(body, &mut segment.page[at..]);
+        if padded > size {
+            segment.page[at + size..at + padded].fill(0);
+        }
+        segment.used += padded as u32;
+        segment.admit(size, meta, times);
+        // The next entries' lines, so that their writes do not wait for memory.
+        prefetch(&segment.page[..], at + 512);
+        self.place(id, at)
+    }
+
+    /// Replaces an entry where it stands, if the new one fits there.
+    #[inline]
+    pub fn overwrite(&mut self, place: Place, body: &[u8], meta: Meta, times: Times) -> bool {
+        let (id, at) = self.locate(place);
+        let header = Header::new(meta, body.len(), self.segment(id).epoch);
+        let size = header.len + body.len();
+        let Entry { size: old_size, meta: old, .. } = self.entry(place);
+        if size > old_size {
+            return false;
+        }
+        self.change(id, |segment| {
+            header.write(body, &mut segment.page[at..]);
+            segment.page[at + size..at + old_size].fill(0);
+            segment.dismiss(old_size, old);
+            segment.admit(size, meta, times);
+        });
+        true
+    }
+
+    #[inline]
+    pub fn erase(&mut self, place: Place) {
+        let (id, at) = self.locate(place);
+        let Entry { size, meta, .. } = self.entry(place);
+        self.change(id, |segment| {
+            segment.page[at..at + size].fill(0);
+            segment.dismiss(size, meta);
+        });
+    }
+
+    #[inline]
+    pub fn set_hits(&mut self, place: Place, hits: u8) {
+        let (id, at) = self.locate(place);
+        let Entry { size, meta, .. } = self.entry(place);
+        let segment = self.segment_mut(id);
+        entry::set_hits(&mut segment.page[at..], hits);
+        segment.hot += u32::from(hits > 0) * size as u32;
+        segment.hot -= u32::from(meta.hits > 0) * size as u32;
+    }
+
+    /// The first entry of a segment that starts at `*at` or later. `*at` moves past it.
+    #[inline]
+    pub fn next_entry(&self, id: usize, at: &mut usize) -> Option<(Place, Entry<'_>)> {
+        let segment = self.segment(id);
+        let rest = &segment.page[*at..segment.used as usize];
+        prefetch(rest, 1024);
+        let start = *at + rest.iter().position(|&byte| byte != 0)?;
+        let entry = Entry::read(&segment.page[start..], segment.epoch);
+        *at = start + entry.size;
+        Some((self.place(id, start), entry))
+    }
+
+    pub fn queue_of(&self, place: Place) -> Queue {
+        self.segment(self.locate(place).0).queue
+    }
+
+    /// The turn and id of the queue's oldest full segment.
+    pub fn oldest(&self, queue: Queue) -> Option<(u64, usize)> {
+        self.queues[usize::from(queue.0)].first().copied()
+    }
+
+    pub fn queue_len(&self, queue: Queue) -> usize {
+        self.queues[usize::from(queue.0)].len()
+    }
+
+    /// A full segment with at least this much waste.
+    #[inline]
+    pub fn wasteful(&self, at_least: Waste) -> Option<usize> {
+        self.wasteful.first().filter(|(waste, _)| *waste <= at_least).map(|&(_, id)| id)
+    }
+
+    /// Takes a full segment out of its queue.
+    pub fn withdraw(&mut self, id: usize) {
+        let segment = self.segment_mut(id);
+        let (queue, waste) = (segment.queue, segment.waste());
+        let turn = segment.turn.take().expect("the segment is queued");
+        self.queues[usize::from(queue.0)].remove(&(turn, id));
+        self.wasteful.remove(&(waste, id));
+    }
+
+    /// Puts a segment at the young end of a queue.
+    pub fn enqueue(&mut self, id: usize, queue: Queue) {
+        let turn = self.next_turn;
+        self.next_turn += 1;
+        let segment = self.segment_mut(id);
+        (segment.queue, segment.turn) = (queue, Some(turn));
+        let waste = segment.waste();
+        self.queues[usize::from(queue.0)].insert((turn, id));
+        if waste != Waste::Little {
+            self.wasteful.insert((waste, id));
+        }
+    }
+
+    /// Frees a withdrawn segment, whose entries are no longer indexed.
+    pub fn free(&mut self, id: usize, pool: &mut Pool) {
+        pool.give_back(self.segments[id].take().expect("the segment exists").page);
+        self.vacant.push(id);
+    }
+
+    /// Every id, whether or not a segment has it now.
+    pub fn slots(&self) -> &[Option<Segment>] {
+        &self.segments
+    }
+
+    pub fn segment_count(&self) -> usize {
+        self.segments.len() - self.vacant.len()
+    }
+
+    #[inline(always)]
+    pub fn segment(&self, id: usize) -> &Segment {
+        self.segments[id].as_ref().expect("the segment exists")
+    }
+
+    #[inline(always)]
+    pub fn segment_mut(&mut self, id: usize) -> &mut Segment {
+        self.segments[id].as_mut().expect("the segment exists")
+    }
+
+    /// Changes a segment, and files it again if its waste has grown.
+    #[inline(always)]
+    fn change(&mut self, id: usize, change: impl FnOnce(&mut Segment)) {
+        let segment = self.segment_mut(id);
+        let before = segment.waste();
+        change(segment);
+        let after = segment.waste();
+        if after != before && segment.turn.is_some() {
+            self.wasteful.remove(&(before, id));
+            self.wasteful.insert((after, id));
+        }
+    }
+
+    #[cold]
+    fn open_segment(&mut self, queue: Queue, now: u32, pool: &mut Pool) -> usize {
+        let id = self.vacant.pop().unwrap_or_else(|| {
+            self.segments.push(None);
+            self.segments.len() - 1
+        });
+        self.segments[id] = Some(Segment {
+            page: pool.take(),
+            epoch: now.saturating_sub(EPOCH_LEAD),
+            used: 0,
+            live: 0,
+            hot: 0,
+            times: Times { stale_at: 0, gone_at: entry::NEVER },
+            queue,
+            turn: None,
+        });
+        if let Some(full) = self.open[usize::from(queue.0)].replace(id) {
+            self.enqueue(full, queue);
+        }
+        id
+    }
+
+    #[inline(always)]
+    fn place(&self, id: usize, at: usize) -> Place {
+        Place(((id * PAGE + at) >> self.unit_bits) as u32)
+    }
+
+    #[inline(always)]
+    fn locate(&self, place: Place) -> (usize, usize) {
+        let address = (place.0 as usize) << self.unit_bits;
+        (address / PAGE, address % PAGE)
+    }
+}
