@@ -1,7 +1,7 @@
 //! Visits every entry in slices, beside other traffic: for purges, exports and scans.
 
-use pith_protocol::dns::{Message, Name, NameBuf, Parser};
-use pith_protocol::{Generation, Purge, Purged};
+use pith_protocol::dns::{Message, Name, Parser};
+use pith_protocol::{Generation, Purge, PurgeBuf, Purged};
 
 use crate::Shard;
 use crate::answer::{Audience, Found, Head};
@@ -44,16 +44,9 @@ pub(crate) struct Purges(Vec<Running>);
 
 struct Running {
     id: Generation,
-    target: Target,
+    target: PurgeBuf,
     cursor: u64,
     purged: Purged,
-}
-
-#[derive(Clone)]
-enum Target {
-    All,
-    Name(NameBuf),
-    Zone(NameBuf),
 }
 
 impl Shard {
@@ -84,11 +77,7 @@ impl Shard {
     /// [`continue_purge`](Self::continue_purge) to the end.
     pub fn begin_purge(&mut self, purge: Purge<'_>) -> PurgeId {
         self.generation.0 += 1;
-        let target = match purge {
-            Purge::All => Target::All,
-            Purge::Name(name) => Target::Name(name.to_buf()),
-            Purge::Zone(zone) => Target::Zone(zone.to_buf()),
-        };
+        let target = purge.to_buf();
         self.purges.0.push(Running {
             id: self.generation,
             target,
@@ -206,15 +195,5 @@ impl Purges {
     #[inline(always)]
     pub fn cover(&self, message: &Message<'_>) -> bool {
         self.0.iter().any(|running| running.target.as_purge().covers(message))
-    }
-}
-
-impl Target {
-    fn as_purge(&self) -> Purge<'_> {
-        match self {
-            Self::All => Purge::All,
-            Self::Name(name) => Purge::Name(name.as_name()),
-            Self::Zone(zone) => Purge::Zone(zone.as_name()),
-        }
     }
 }

@@ -1,6 +1,6 @@
 //! What an answer is stored and looked up under.
 
-use crate::dns::{Flags, Message, Name, Question};
+use crate::dns::{Flags, Message, Name, NameBuf, Question};
 use crate::frame::{Body, FrameError};
 use crate::{Subnet, SubnetError};
 
@@ -43,6 +43,11 @@ impl<'a> Key<'a> {
         })
     }
 
+    pub fn to_buf(&self) -> KeyBuf {
+        let question = Question { name: Name::ROOT, ..self.question };
+        KeyBuf { name: self.question.name.to_buf(), rest: Key { question, ..*self } }
+    }
+
     /// The subnet, unless its length is 0, which counts as none (RFC 7871, section 7.1.2).
     #[inline(always)]
     pub fn source(&self) -> Option<Subnet> {
@@ -76,6 +81,19 @@ impl<'a> Key<'a> {
             checking_disabled: flags & CHECKING_DISABLED != 0,
             subnet: if flags & HAS_SUBNET != 0 { Some(Subnet::read(&mut body.0)?) } else { None },
         })
+    }
+}
+
+/// An owned [`Key`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct KeyBuf {
+    name: NameBuf,
+    rest: Key<'static>,
+}
+
+impl KeyBuf {
+    pub fn as_key(&self) -> Key<'_> {
+        Key { question: Question { name: self.name.as_name(), ..self.rest.question }, ..self.rest }
     }
 }
 

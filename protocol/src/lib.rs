@@ -15,9 +15,10 @@ mod request;
 pub mod route;
 mod stats;
 mod subnet;
+pub mod token_file;
 
-pub use key::Key;
-pub use purge::{Purge, Purged};
+pub use key::{Key, KeyBuf};
+pub use purge::{Purge, PurgeBuf, Purged};
 pub use refusal::Refusal;
 pub use reply::{Advice, ErrorCode, Generation, Lookup, Reply};
 pub use request::{GetOptions, Hello, LeaseId, Release, Request};

@@ -13,7 +13,33 @@ pub enum Purge<'a> {
     Zone(Name<'a>),
 }
 
+/// An owned [`Purge`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum PurgeBuf {
+    All,
+    Name(NameBuf),
+    Zone(NameBuf),
+}
+
+impl PurgeBuf {
+    pub fn as_purge(&self) -> Purge<'_> {
+        match self {
+            Self::All => Purge::All,
+            Self::Name(name) => Purge::Name(name.as_name()),
+            Self::Zone(zone) => Purge::Zone(zone.as_name()),
+        }
+    }
+}
+
 impl Purge<'_> {
+    pub fn to_buf(self) -> PurgeBuf {
+        match self {
+            Self::All => PurgeBuf::All,
+            Self::Name(name) => PurgeBuf::Name(name.to_buf()),
+            Self::Zone(zone) => PurgeBuf::Zone(zone.to_buf()),
+        }
+    }
+
     /// Whether the question, a record's owner, or a CNAME or DNAME target matches.
     pub fn covers(&self, message: &Message<'_>) -> bool {
         let matches = |name: NameBuf| self.matches(name.as_name());

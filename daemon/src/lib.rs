@@ -1,0 +1,10 @@
+//! What `pithd` and `pith-proxy` do alike as long-running programs.
+
+pub mod flags;
+mod latency;
+mod logging;
+pub mod monitor;
+pub mod process;
+
+pub use latency::Latency;
+pub use logging::Logging;
