@@ -1,0 +1,78 @@
+//! Divides `--memory` and the CPUs among the shards, the connections and the program itself.
+
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use bytesize::ByteSize;
+use pith_cache::Config;
+use pith_daemon::process::{self, Cpus};
+
+use crate::options::Options;
+
+const DEFAULT_MEMORY: u64 = 1 << 30;
+
+/// Code, tables and the allocator's own needs.
+const PROGRAM_BYTES: usize = 6 << 20;
+/// A core's stack and buffers.
+const CORE_BYTES: usize = 512 << 10;
+/// An idle connection's task and registration, and what TLS adds to them.
+const CONNECTION_BYTES: usize = 1280;
+const TLS_BYTES: usize = 16 << 10;
+/// Room for a few of the largest requests and replies.
+const MIN_BACKLOG: usize = 1 << 20;
+
+pub struct Sizing {
+    pub memory: usize,
+    pub shards: usize,
+    /// `None` leaves the threads to the scheduler.
+    pub cpus: Option<Vec<usize>>,
+    pub shard: Config,
+    pub max_connections: usize,
+    /// What the connections of one core may hold between them, in unfinished requests and replies.
+    pub backlog: usize,
+}
+
+impl Sizing {
+    pub fn of(options: &Options) -> anyhow::Result<Self> {
+        let (cpus, usable) =
+            choose_cpus(options.cpus.as_ref()).context("cannot find the CPUs to use")?;
+        let shards = options.shards.map_or(usable, usize::from);
+        let memory = options.memory.map_or_else(default_memory, |size| size.0) as usize;
+
+        let each = CONNECTION_BYTES + if options.tls_cert.is_some() { TLS_BYTES } else { 0 };
+        let max_connections = options
+            .max_connections
+            .map_or((memory / 32 / each).clamp(128, 10_000), |count| count as usize);
+        let backlog = (memory / 64 / shards).clamp(MIN_BACKLOG, 64 << 20);
+        let overhead = PROGRAM_BYTES + max_connections * each + shards * (CORE_BYTES + backlog);
+        let least = overhead + shards * Config::MIN_MEMORY;
+        ensure!(
+            memory >= least,
+            "--memory {} is too small for {shards} shards and {max_connections} connections; give at least {}MiB, or fewer --shards",
+            ByteSize(memory as u64),
+            (least + least / 16).div_ceil(1 << 20),
+        );
+
+        let seconds = |time: Duration| time.as_secs().try_into().unwrap_or(u32::MAX);
+        let (max_ttl, stale_for) = (seconds(options.max_ttl), seconds(options.stale_for));
+        let shard = Config { max_ttl, stale_for, ..Config::new((memory - overhead) / shards) };
+        shard.check().context("check --memory, --max-ttl and --stale-for")?;
+        Ok(Self { memory, shards, cpus, shard, max_connections, backlog })
+    }
+}
+
+/// The CPUs to pin to, and how many the process can keep busy.
+fn choose_cpus(given: Option<&Cpus>) -> std::io::Result<(Option<Vec<usize>>, usize)> {
+    if let Some(Cpus(cpus)) = given {
+        process::pin_to(cpus)?;
+        return Ok((Some(cpus.clone()), cpus.len()));
+    }
+    // Under a smaller quota the CPUs are shared, and every neighbour would pin to the first few.
+    let (allowed, quota) = (process::allowed_cpus()?, std::thread::available_parallelism()?.get());
+    Ok(((quota >= allowed.len()).then_some(allowed), quota))
+}
+
+/// The group's limit also counts socket buffers and the page cache.
+fn default_memory() -> u64 {
+    process::cgroup_memory_limit().map_or(DEFAULT_MEMORY, |limit| DEFAULT_MEMORY.min(limit / 5 * 4))
+}
