@@ -1,0 +1,120 @@
+//! A client's settings.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use pith_protocol::token_file;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName};
+use tokio_rustls::rustls::{ClientConfig, RootCertStore};
+
+use crate::Error;
+
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Config {
+    /// Each is an address or a DNS name, with or without a port. Each address of a name is a node.
+    pub servers: Vec<String>,
+    /// The longest that a call for one entry waits. 100 ms unless changed.
+    pub deadline: Duration,
+    /// The longest that a purge or a snapshot may take. 10 minutes unless changed.
+    pub job_deadline: Duration,
+    /// The most connections to one node. 8 unless changed: many thin ones defeat batching.
+    pub connections_per_node: usize,
+    /// How often DNS names are resolved again. 30 s unless changed.
+    pub resolve_interval: Duration,
+    pub token: Option<String>,
+    pub tls: Option<Arc<ClientConfig>>,
+    /// The name that certificates must have, if not the host in `servers`.
+    pub tls_name: Option<ServerName<'static>>,
+}
+
+impl Config {
+    pub fn new(servers: impl IntoIterator<Item = impl ToString>) -> Self {
+        Self {
+            servers: servers.into_iter().map(|server| server.to_string()).collect(),
+            deadline: Duration::from_millis(100),
+            job_deadline: Duration::from_secs(600),
+            connections_per_node: 8,
+            resolve_interval: Duration::from_secs(30),
+            token: None,
+            tls: None,
+            tls_name: None,
+        }
+    }
+
+    /// Reads the token and the certificates from their files.
+    pub fn secured(self, security: &Security) -> Result<Self, Error> {
+        let tls_name = security.tls_name.clone().map(ServerName::try_from).transpose();
+        let tls_name = tls_name.map_err(|error| Error::config(format!("bad TLS name: {error}")))?;
+        Ok(Self { token: security.token()?, tls: security.tls()?, tls_name, ..self })
+    }
+}
+
+/// Where a client's credentials are.
+#[derive(Clone, Debug, Default)]
+#[cfg_attr(feature = "clap", derive(clap::Args), command(about = None, long_about = None))]
+pub struct Security {
+    /// A file whose first token is presented to the servers
+    #[cfg_attr(
+        feature = "clap",
+        arg(long, env = "PITH_TOKEN_FILE", value_name = "FILE", global = true)
+    )]
+    pub token_file: Option<PathBuf>,
+
+    /// Connect over TLS, and trust the certificates in this PEM file
+    #[cfg_attr(
+        feature = "clap",
+        arg(long, env = "PITH_TLS_CA", value_name = "FILE", global = true)
+    )]
+    pub tls_ca: Option<PathBuf>,
+
+    /// The name that the servers' certificates must have, if not the host that they are reached by
+    #[cfg_attr(
+        feature = "clap",
+        arg(long, env = "PITH_TLS_NAME", value_name = "NAME", global = true)
+    )]
+    pub tls_name: Option<String>,
+}
+
+impl Security {
+    pub fn token(&self) -> Result<Option<String>, Error> {
+        let tokens =
+            self.token_file.as_deref().map(token_file::read).transpose().map_err(Error::config)?;
+        Ok(tokens.and_then(|tokens| tokens.into_iter().next()))
+    }
+
+    pub fn tls(&self) -> Result<Option<Arc<ClientConfig>>, Error> {
+        let Some(path) = &self.tls_ca else {
+            return self
+                .tls_name
+                .as_ref()
+                .map_or(Ok(None), |_| Err(Error::config("--tls-name needs --tls-ca")));
+        };
+        let unusable = |cause: &dyn std::fmt::Display| {
+            Error::config(format!("cannot read certificates from {path:?}: {cause}"))
+        };
+        let mut roots = RootCertStore::empty();
+        for certificate in CertificateDer::pem_file_iter(path).map_err(|error| unusable(&error))? {
+            roots
+                .add(certificate.map_err(|error| unusable(&error))?)
+                .map_err(|error| unusable(&error))?;
+        }
+        if roots.is_empty() {
+            return Err(unusable(&"it holds none"));
+        }
+        // Named, so that it works whichever providers the rest of the program enables.
+        #[allow(deprecated)]
+        let provider = tokio_rustls::rustls::crypto::ring::default_provider();
+        let builder = ClientConfig::builder_with_provider(provider.into())
+            .with_safe_default_protocol_versions();
+        Ok(Some(
+            builder
+                .map_err(Error::config)?
+                .with_root_certificates(roots)
+                .with_no_client_auth()
+                .into(),
+        ))
+    }
+}

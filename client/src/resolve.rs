@@ -1,0 +1,1 @@
+//! One call that does the whole job of a resolver's cache.

@@ -1,0 +1,1 @@
+//! Real name servers and resolvers on loopback.
