@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::hash::BuildHasher;
-use std::hint::black_box;
+
 use std::io::BufReader;
 use std::path::Path;
 
@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use hashbrown::HashTable;
 use memmap2::MmapMut;
 use pith_protocol::dns::Parser;
-use pith_protocol::{Key, message_file};
+use pith_protocol::{Key, Subnet, message_file};
 
 use super::{Entry, Model};
 
@@ -85,6 +85,10 @@ impl Answers {
         Ok(answers)
     }
 
+    pub fn none() -> Result<Self> {
+        Self::with_room(0, 0)
+    }
+
     pub fn len(&self) -> usize {
         self.places.len / 8
     }
@@ -95,18 +99,16 @@ impl Answers {
 
     /// The mean length of a response.
     pub fn mean_len(&self) -> f64 {
-        self.bytes.len as f64 / self.len() as f64
+        self.bytes.len as f64 / self.len().max(1) as f64
     }
 
     /// Entry `number`, in namespace 0. Panics unless it is below [`len`](Self::len).
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, number: usize) -> Entry<'_> {
         let place = self.place(number);
         let mut entry = Entry::new(self.response(place), place & DNSSEC_OK != 0);
         if place & HAS_SUBNET != 0 {
-            let mut parser = Parser::new();
-            let message = parser.parse(entry.response).ok();
-            entry.key.subnet = message.and_then(|message| Key::of(&message, 0).ok()?.subnet);
+            entry.key.subnet = subnet_of(entry.response);
         }
         entry
     }
@@ -119,13 +121,12 @@ impl Answers {
     #[inline]
     pub fn prefetch(&self, numbers: &[u64]) {
         let held = || numbers.iter().map(|&number| number as usize).filter(|&n| n < self.len());
-        // No load in a pass depends on another or decides a branch, so they overlap.
-        black_box(held().fold(0, |sum, number| sum ^ self.place(number)));
-        black_box(held().fold(0, |sum, number| {
-            let response = self.response(self.place(number));
-            let line = |line: usize| response[(line * CACHE_LINE).min(response.len() - 1)];
-            sum ^ line(0) ^ line(1) ^ line(2) ^ line(3)
-        }));
+        held().for_each(|number| prefetch(&self.places.map[8 * number]));
+        for response in held().map(|number| self.response(self.place(number))) {
+            // A fixed count, since a loop over each length would be mispredicted.
+            (0..4)
+                .for_each(|line| prefetch(&response[(line * CACHE_LINE).min(response.len() - 1)]));
+        }
     }
 
     fn with_room(bytes: usize, entries: usize) -> Result<Self> {
@@ -150,6 +151,24 @@ impl Answers {
     fn response(&self, place: u64) -> &[u8] {
         &self.bytes.map[(place >> OFFSET_SHIFT) as usize..][..usize::from(place as u16)]
     }
+}
+
+#[cold]
+fn subnet_of(response: &[u8]) -> Option<Subnet> {
+    Key::of(&Parser::new().parse(response).ok()?, 0).ok()?.subnet
+}
+
+/// Starts to load a byte's cache line, without waiting for it where the CPU allows.
+#[inline(always)]
+fn prefetch(byte: &u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 has SSE, and a prefetch has no effect but on timing.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(byte).cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    std::hint::black_box(*byte);
 }
 
 /// Growable bytes on huge pages where there are any, so that random reads do not miss the TLB.

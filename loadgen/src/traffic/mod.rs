@@ -36,8 +36,8 @@ pub struct Entry<'a> {
 
 impl<'a> Entry<'a> {
     /// `response` must be well formed.
-    #[inline]
-    fn new(response: &'a [u8], dnssec_ok: bool) -> Self {
+    #[inline(always)]
+    pub(crate) fn new(response: &'a [u8], dnssec_ok: bool) -> Self {
         let question = Question::read(response, Header::LEN).expect("the message was checked");
         let checking_disabled = Flags(response[3].into()).has(Flags::CD);
         Self { key: Key { dnssec_ok, checking_disabled, ..question.into() }, response }

@@ -1,0 +1,135 @@
+//! A blocking connection for everything but the load itself.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use pith_protocol::dns::NameBuf;
+use pith_protocol::{Counters, Purge, Reply, Request};
+
+use super::Target;
+use crate::dialect::{Dialect, Form, Outcome, Resp};
+use crate::driver::{Endpoint, Link};
+
+/// No entry lies under it, so a purge does all its searching and leaves the workload alone.
+const ABSENT_ZONE: &str = "purged.invalid";
+
+pub struct Control {
+    target: Target,
+    endpoint: Endpoint,
+    link: Link,
+}
+
+#[derive(Clone, Debug, Default, serde::Serialize)]
+pub struct Status {
+    pub version: String,
+    pub allocator: String,
+    pub shards: usize,
+    /// Under pith's names. A peer has `entries`, `evictions` and `pid`.
+    pub counters: Counters,
+}
+
+impl Control {
+    pub fn connect(target: Target, endpoint: &Endpoint) -> Result<Self> {
+        Ok(Self { target, endpoint: endpoint.clone(), link: endpoint.connect(0)?.0 })
+    }
+
+    /// Another connection to the same server.
+    pub fn reconnect(&self) -> Result<Self> {
+        Self::connect(self.target, &self.endpoint)
+    }
+
+    pub fn status(&mut self) -> Result<Status> {
+        match self.target {
+            Target::Floor => Ok(Status::default()),
+            Target::Pith => self.link.ask(Request::Stats, |reply| {
+                let Reply::Stats(stats) = reply else { return None };
+                let (counters, shards) = (stats.totals(), stats.shards.len());
+                Some(Status {
+                    version: stats.version,
+                    allocator: stats.allocator,
+                    shards,
+                    counters,
+                })
+            }),
+            Target::Redis | Target::Valkey => {
+                let info = self.redis(&["INFO"])?;
+                let version = field(&info, "valkey_version:").or(field(&info, "redis_version:"));
+                Ok(peer_status(&info, version, ["db0:keys=", "evicted_keys:", "process_id:"]))
+            }
+            Target::Memcached => {
+                self.link.output.extend(*b"stats\r\n");
+                let stats = self.text_until(b"END\r\n")?;
+                let names = ["STAT curr_items ", "STAT evictions ", "STAT pid "];
+                Ok(peer_status(&stats, field(&stats, "STAT version "), names))
+            }
+        }
+    }
+
+    /// Searches every entry for the names of one zone, as removing a zone takes.
+    pub fn purge(&mut self) -> Result<()> {
+        if self.target == Target::Pith {
+            let zone: NameBuf = ABSENT_ZONE.parse()?;
+            let request = Request::Purge(Purge::Zone(zone.as_name()));
+            return self.link.ask(request, |reply| matches!(reply, Reply::Purged(_)).then_some(()));
+        }
+        let (pattern, mut cursor) = (format!("*{ABSENT_ZONE}*"), "0".to_owned());
+        loop {
+            cursor = self.redis(&["SCAN", &cursor, "MATCH", &pattern, "COUNT", "100"])?;
+            if cursor == "0" {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Writes every entry to disk, and waits for that to end.
+    pub fn snapshot(&mut self) -> Result<()> {
+        if self.target == Target::Pith {
+            return self.link.ask(Request::Snapshot, |reply| (reply == Reply::Done).then_some(()));
+        }
+        Resp::command(&["BGSAVE"], &mut self.link.output);
+        let reply = self.text_until(b"\r\n")?;
+        if reply.starts_with('-') {
+            bail!("the server replied {reply:?}");
+        }
+        while self.redis(&["INFO", "persistence"])?.contains("rdb_bgsave_in_progress:1") {
+            std::thread::sleep(Duration::from_millis(100));
+        }
+        Ok(())
+    }
+
+    /// The first string of a command's reply.
+    fn redis(&mut self, words: &[&str]) -> Result<String> {
+        Resp::command(words, &mut self.link.output);
+        let mut resp = Resp::new(Form::Native, false);
+        let text = |outcome: Outcome<'_>| match outcome {
+            Outcome::Hit(hit) => Some(String::from_utf8_lossy(hit.value).into_owned()),
+            _ => None,
+        };
+        let reply =
+            self.link.exchange(|input| Ok(resp.reply(input)?.map(|(_, outcome)| text(outcome))))?;
+        reply.with_context(|| format!("the reply to {} is not a string", words[0]))
+    }
+
+    fn text_until(&mut self, end: &[u8]) -> Result<String> {
+        self.link.exchange(|input| {
+            let is_whole = input.ends_with(end);
+            Ok(is_whole.then(|| String::from_utf8_lossy(std::mem::take(input)).into_owned()))
+        })
+    }
+}
+
+fn field<'a>(text: &'a str, prefix: &str) -> Option<&'a str> {
+    text.lines().find_map(|line| line.strip_prefix(prefix)?.split(',').next())
+}
+
+fn peer_status(text: &str, version: Option<&str>, prefixes: [&str; 3]) -> Status {
+    let counters = ["entries", "evictions", "pid"].into_iter().zip(prefixes);
+    let counters = counters
+        .filter_map(|(name, prefix)| Some((name.into(), field(text, prefix)?.parse().ok()?)));
+    Status {
+        version: version.unwrap_or_default().into(),
+        allocator: String::new(),
+        shards: 1,
+        counters: counters.collect(),
+    }
+}
