@@ -35,11 +35,11 @@ pub fn serving<'a>(
 }
 
 impl Shard {
-    /// Keeps a directory as popular as its answers.
+    /// Keeps a directory as popular as its answers. Leaves the hit in `self.unpacked` alone.
     #[inline(never)]
     pub(super) fn touch_directory(&mut self, key: &Key<'_>, now: u32) {
         if let Some(Found { place, meta, .. }) =
-            find::variant(&self.store, key, Audience::Directory, now, &mut self.unpacked[..])
+            find::variant(&self.store, key, Audience::Directory, now, &mut self.packed[..])
         {
             self.store.touch(place, meta.hits);
         }
