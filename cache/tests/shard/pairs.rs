@@ -1,7 +1,7 @@
 //! The key space of the Redis listener.
 
 use pith_cache::protocol::dns::Flags;
-use pith_cache::{DATABASES, MAX_PAIR_KEY, MAX_PAIR_VALUE, PairError, PairKey};
+use pith_cache::{Config, DATABASES, MAX_PAIR_KEY, MAX_PAIR_VALUE, PairError, PairKey, Shard};
 
 use crate::support::*;
 
@@ -96,5 +96,24 @@ fn a_message_comes_back_byte_for_byte_whatever_its_header_and_tail() {
         for tail in [0, 1, 15, 16, 17, 65_535, MAX_PAIR_VALUE - message.len()] {
             assert_pair_round_trip(&mut shard, &[message.clone(), vec![0xC0; tail]].concat());
         }
+    }
+}
+
+#[test]
+#[ignore = "needs 5 GiB of memory"]
+fn entries_past_the_first_4_gibibytes_are_found() {
+    let mut shard = Shard::new(Config { memory: 5 << 30, ..config() }).unwrap();
+    // Odd lengths, so that entries need padding to the address unit.
+    let value = |number: u32| number.to_be_bytes().repeat(10_000)[number as usize % 7..].to_vec();
+    let numbers = 0..105_000_u32;
+    numbers
+        .clone()
+        .for_each(|number| set_pair(&mut shard, &number.to_be_bytes(), &value(number), NOW));
+    assert!(shard.counters()["segment_bytes"] > 4 << 30);
+    for number in numbers {
+        assert!(
+            get_pair(&mut shard, &number.to_be_bytes(), NOW) == Some(value(number)),
+            "pair {number}"
+        );
     }
 }
