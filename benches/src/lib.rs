@@ -1,1 +1,0 @@
-//! The layout ladder and the in-process benchmarks of pith.

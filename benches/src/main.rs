@@ -1,0 +1,78 @@
+//! Measures a shard in process, beside other caches and layouts. Build it with `--release`.
+
+mod check;
+mod cores;
+mod ladder;
+mod misses;
+mod names;
+mod operations;
+mod results;
+mod stalls;
+mod subjects;
+mod tracker;
+mod turnover;
+mod workload;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use pith_loadgen::report::Output;
+use pith_server::allocator::Selectable;
+
+#[global_allocator]
+static ALLOCATOR: tracker::Tracking<Selectable> = tracker::Tracking(Selectable);
+
+#[derive(Parser)]
+#[command(version, about)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Memory and speed of Cloudflare's layouts, a map of messages, Segcache and pith
+    Ladder(Job<ladder::Options>),
+    /// Misses at equal memory, against Segcache's policies and LRU
+    Misses(Job<misses::Options>),
+    /// Entries held after the memory has been rewritten many times, against a fresh fill
+    Turnover(Job<turnover::Options>),
+    /// The longest single call during index growth, eviction, expiry and a purge
+    Stalls(Job<stalls::Options>),
+    /// Two shards on two cores, with local keys, borrowed keys and one hot key
+    Cores(Job<cores::Options>),
+    /// The time of each kind of call, by the number of entries
+    Operations(Job<operations::Options>),
+    /// What the symbol table saves on names that it was not trained on
+    Names(Job<names::Options>),
+    /// One row of the ladder, in a process of its own
+    #[command(hide = true)]
+    Rung { job: String },
+}
+
+#[derive(clap::Args)]
+struct Job<T: clap::Args> {
+    #[command(flatten)]
+    options: T,
+    #[command(flatten)]
+    output: Output,
+}
+
+impl<T: clap::Args> Job<T> {
+    fn run(self, measure: fn(&T) -> Result<results::Results>) -> Result<()> {
+        self.output.check()?;
+        self.output.write(&measure(&self.options)?)
+    }
+}
+
+fn main() -> Result<()> {
+    match Cli::parse().command {
+        Command::Ladder(job) => job.run(ladder::run),
+        Command::Misses(job) => job.run(misses::run),
+        Command::Turnover(job) => job.run(turnover::run),
+        Command::Stalls(job) => job.run(stalls::run),
+        Command::Cores(job) => job.run(cores::run),
+        Command::Operations(job) => job.run(operations::run),
+        Command::Names(job) => job.run(names::run),
+        Command::Rung { job } => ladder::rung::serve(&job),
+    }
+}

@@ -1,0 +1,92 @@
+//! Runs each benchmark on a small scale. They check the caches' answers themselves.
+
+use std::process::{Command, Output};
+
+use pith_loadgen::traffic::{Mix, Model};
+use pith_protocol::message_file;
+use serde_json::Value;
+
+fn output(words: &str, more: &[&str]) -> Output {
+    Command::new(env!("CARGO_BIN_EXE_pith-benches"))
+        .args(words.split(' '))
+        .args(more)
+        .output()
+        .unwrap()
+}
+
+fn run(words: &str, more: &[&str]) -> Value {
+    let output = output(&format!("{words} --json"), more);
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    serde_json::from_slice(&output.stdout).unwrap()
+}
+
+/// One column of a table, from top to bottom.
+fn column(results: &Value, table: usize, column: &str) -> Vec<f64> {
+    let rows = results["tables"][table]["rows"].as_array().unwrap();
+    rows.iter().map(|row| row["figures"][column]["median"].as_f64().unwrap()).collect()
+}
+
+#[test]
+fn each_step_of_the_ladder_saves_memory() {
+    let directory = tempfile::tempdir().unwrap();
+    let chart = directory.path().join("ladder.svg");
+    let results =
+        run("ladder --entries 3k --lookups 1k --churn 1", &["--svg", chart.to_str().unwrap()]);
+    for allocator in 0..3 {
+        let net = column(&results, allocator, "net B");
+        assert_eq!(net.len(), 9);
+        assert!(net[..6].is_sorted_by(|a, b| a > b), "{net:?}");
+    }
+    assert!(std::fs::read_to_string(chart).unwrap().contains("(published)"));
+}
+
+#[test]
+fn every_subject_answers_rightly_from_a_file_of_chains_denials_and_signatures() {
+    let (mut bytes, mut scratch) = (Vec::new(), Vec::new());
+    for number in 0..2000 {
+        message_file::write(
+            Model::new(Mix::Resolver, 1).entry(number, &mut scratch).response,
+            &mut bytes,
+        );
+    }
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, bytes).unwrap();
+    let flags =
+        ["--allocators", "system", "--lookups", "1k", "--file", file.path().to_str().unwrap()];
+    assert_eq!(column(&run("ladder --entries 2000", &flags), 0, "settled B").len(), 9);
+
+    let short = output("ladder --entries 2001", &flags);
+    assert!(!short.status.success());
+    assert!(String::from_utf8_lossy(&short.stderr).contains("2000 cacheable answers but 2001"));
+}
+
+#[test]
+fn no_cache_misses_less_than_an_unbounded_one() {
+    let results =
+        run("misses --memory 4MiB --lookups 20k --rate 20 --policies merge --segments 8KiB", &[]);
+    for flood in 0..2 {
+        let misses = column(&results, flood, "misses per 1,000");
+        let unbounded = misses[4];
+        assert!(
+            unbounded > 0.0 && misses.iter().all(|&other| other >= 0.99 * unbounded),
+            "{misses:?}"
+        );
+    }
+}
+
+#[test]
+fn the_other_benchmarks_report_each_of_their_rows() {
+    for (words, heading, rows) in [
+        ("turnover --memory 4MiB --turnovers 2", "% of a fresh fill, sizes held", 2),
+        ("stalls --entries 80k --memory 4MiB --rounds 1", "longest", 5),
+        ("cores --entries 1k --lookups 1k --rounds 1", "times one core", 4),
+        ("operations --entries 1k,2k --calls 1k", "2,000 ÷ 1,000", 18),
+        ("names --entries 1k", "name packed", 2),
+    ] {
+        let figures = column(&run(words, &[]), 0, heading);
+        assert!(
+            figures.len() == rows && figures.iter().all(|&figure| figure > 0.0),
+            "{words}: {figures:?}"
+        );
+    }
+}
