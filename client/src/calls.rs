@@ -125,7 +125,11 @@ impl Table {
         match replies.map(|(_, slot)| self.tick.wrapping_sub(slot.since)).max() {
             Some(oldest) => Tick::Awaiting { ticks: oldest },
             None if self.slots.iter().any(|(_, slot)| slot.owed == Owed::Wake) => Tick::OnlyWaiters,
-            None => Tick::Idle,
+            None => {
+                // Otherwise every later tick would walk the slots of the largest burst.
+                self.slots.shrink_to_fit();
+                Tick::Idle
+            }
         }
     }
 

@@ -73,7 +73,7 @@ impl Client {
 
     /// Removes whatever could serve the key, and returns whether there was anything.
     pub async fn delete(&self, key: &Key<'_>) -> Result<bool, Error> {
-        let mut call = self.start(key, &Request::Delete { key: *key }, false)?;
+        let mut call = self.start(key, &Request::Delete { key: *key }, None)?;
         match call.reply().await?.reply(call.calls.node)? {
             Reply::Deleted { existed } => Ok(existed),
             _ => Err(unexpected(call.calls.node)),
@@ -82,7 +82,8 @@ impl Client {
 
     /// [`get`](Self::get) for each key, in order.
     pub async fn get_many(&self, keys: &[Key<'_>]) -> Vec<Result<Option<Bytes>, Error>> {
-        pipeline(keys, |key| (self.start_get(key, GetOptions::default()), 0), answer).await
+        let start = |key| (self.start_get(key, GetOptions::default()), 0);
+        pipeline(keys, start, |_, call| answer(call)).await
     }
 
     /// [`put`](Self::put) for each key and response, in order.
@@ -90,9 +91,17 @@ impl Client {
         pipeline(
             responses,
             |(key, response)| (self.start_put(key, response, Generation::ANY), response.len()),
-            done,
+            |_, call| done(call),
         )
         .await
+    }
+
+    /// Waits until the nodes have taken what is queued for them, or until the deadline. Call it before
+    /// exiting, since [`get_or_resolve`](Self::get_or_resolve) does not wait for its stores.
+    pub async fn flush(&self) {
+        let topology = self.0.topology.load_full();
+        let open = topology.nodes.iter().filter(|node| node.is_up()).flat_map(|node| node.opened());
+        join_all(open.map(|calls| done(calls.submit(&Request::Ping, None)))).await;
     }
 
     /// Each node, and whether it is answering.
@@ -112,44 +121,39 @@ impl Client {
         key: &'k Key<'k>,
         options: GetOptions,
     ) -> Result<Call<'k>, Error> {
-        self.start(key, &Request::Get { key: *key, options }, options.want_lease)
+        self.start(key, &Request::Get { key: *key, options }, options.want_lease.then_some(key))
     }
 
     #[inline]
     pub(crate) fn start_put<'k>(
         &self,
-        key: &'k Key<'k>,
+        key: &Key<'_>,
         message: &[u8],
         generation: Generation,
     ) -> Result<Call<'k>, Error> {
         if message.len() > MAX_MESSAGE {
             return Err(Refusal::TooLarge.into());
         }
-        self.start(key, &Request::Put { key: *key, generation, message }, false)
+        self.start(key, &Request::Put { key: *key, generation, message }, None)
     }
 
     #[inline]
     fn start<'k>(
         &self,
-        key: &'k Key<'k>,
+        key: &Key<'_>,
         request: &Request<'_>,
-        wants_lease: bool,
+        lease_key: Option<&'k Key<'k>>,
     ) -> Result<Call<'k>, Error> {
         let route = Route::of(key.question.name);
-        self.0
-            .topology
-            .load()
-            .owner(route)?
-            .connection(route)?
-            .submit(request, wants_lease.then_some(key))
+        self.0.topology.load().owner(route)?.connection(route)?.submit(request, lease_key)
     }
 }
 
 /// Starts a window of calls, which go out together, and then collects their results.
-async fn pipeline<'k, I, T, F: Future<Output = T>>(
+pub(crate) async fn pipeline<'k, I, T, F: Future<Output = T>>(
     items: &'k [I],
     start: impl Fn(&'k I) -> (Result<Call<'k>, Error>, usize),
-    finish: impl Fn(Result<Call<'k>, Error>) -> F,
+    finish: impl Fn(&'k I, Result<Call<'k>, Error>) -> F,
 ) -> Vec<T> {
     let mut results = Vec::with_capacity(items.len());
     let (mut window, mut bytes) = (Vec::with_capacity(items.len().min(WINDOW)), 0);
@@ -162,7 +166,7 @@ async fn pipeline<'k, I, T, F: Future<Output = T>>(
             || results.len() + window.len() == items.len()
         {
             for call in window.drain(..) {
-                results.push(finish(call).await);
+                results.push(finish(&items[results.len()], call).await);
             }
             bytes = 0;
         }

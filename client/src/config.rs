@@ -18,6 +18,9 @@ pub struct Config {
     pub servers: Vec<String>,
     /// The longest that a call for one entry waits. 100 ms unless changed.
     pub deadline: Duration,
+    /// How long `get_or_resolve` waits for its resolver before it gives a stale answer: the client
+    /// response timer of RFC 8767. 1.8 s unless changed.
+    pub stale_after: Duration,
     /// The longest that a purge or a snapshot may take. 10 minutes unless changed.
     pub job_deadline: Duration,
     /// The most connections to one node. 8 unless changed: many thin ones defeat batching.
@@ -35,6 +38,7 @@ impl Config {
         Self {
             servers: servers.into_iter().map(|server| server.to_string()).collect(),
             deadline: Duration::from_millis(100),
+            stale_after: Duration::from_millis(1800),
             job_deadline: Duration::from_secs(600),
             connections_per_node: 8,
             resolve_interval: Duration::from_secs(30),

@@ -54,7 +54,13 @@ impl Connection {
         self.health.set_shards(shards);
         self.health.mark_up();
         *retry = FIRST_RETRY;
-        let mut traffic = Traffic { wire, sending: Vec::new(), sent: 0, received: Vec::new() };
+        let mut traffic = Traffic {
+            wire,
+            sending: Vec::new(),
+            sent: 0,
+            received: Vec::new(),
+            has_yielded: false,
+        };
         let Err(error) = poll_fn(|cx| self.poll_traffic(&mut traffic, cx)).await;
         error
     }
@@ -77,6 +83,12 @@ impl Connection {
             let mut table = self.calls.lock();
             if table.unsent.is_empty() {
                 table.sender = Some(cx.waker().clone());
+                return Poll::Pending;
+            }
+            // Goes to the back of the run queue once, so that callers who are ready join this write.
+            traffic.has_yielded = !traffic.has_yielded;
+            if traffic.has_yielded {
+                cx.waker().wake_by_ref();
                 return Poll::Pending;
             }
             std::mem::swap(&mut table.unsent, &mut traffic.sending);
@@ -138,6 +150,7 @@ struct Traffic {
     sending: Vec<u8>,
     sent: usize,
     received: Vec<Received>,
+    has_yielded: bool,
 }
 
 impl Traffic {

@@ -8,7 +8,7 @@ use pith_protocol::{
 };
 
 use crate::calls::{Call, Calls};
-use crate::client::{done, looked_up};
+use crate::client::{done, looked_up, pipeline};
 use crate::{Client, Error};
 
 /// What [`Client::lookup`] found.
@@ -48,37 +48,56 @@ pub struct Lease {
 pub struct Waiting(Call<'static>);
 
 impl Client {
+    /// A get that can return a stale answer, and take part in leases.
     pub async fn lookup(&self, key: &Key<'_>, options: GetOptions) -> Result<Found, Error> {
-        let mut call = self.start_get(key, options)?;
-        let Lookup { answer, stale, advice, generation } = looked_up(&mut call).await?;
-        let next = match advice {
-            Advice::None => Next::Nothing,
-            Advice::Resolve(id) => {
-                let (calls, key) = (Arc::clone(&call.calls), Box::new(key.to_buf()));
-                Next::Resolve(Lease {
-                    calls,
-                    key,
-                    id,
-                    generation,
-                    parting: Some(Release::Abandoned),
-                })
-            }
-            Advice::Wait => Next::Wait(Waiting(call.detach())),
-            Advice::HoldOff => Next::HoldOff,
-            Advice::ResolveAlone => Next::ResolveAlone,
-        };
-        Ok(Found { answer, stale, generation, next })
+        found(key, self.start_get(key, options)).await
     }
+
+    /// [`lookup`](Self::lookup) for each key, in order.
+    pub async fn lookup_many(
+        &self,
+        keys: &[Key<'_>],
+        options: GetOptions,
+    ) -> Vec<Result<Found, Error>> {
+        pipeline(keys, |key| (self.start_get(key, options), 0), found).await
+    }
+}
+
+#[inline]
+async fn found(key: &Key<'_>, call: Result<Call<'_>, Error>) -> Result<Found, Error> {
+    let mut call = call?;
+    let Lookup { answer, stale, advice, generation } = looked_up(&mut call).await?;
+    let next = match advice {
+        Advice::None => Next::Nothing,
+        Advice::Resolve(id) => {
+            let (calls, key) = (Arc::clone(&call.calls), Box::new(key.to_buf()));
+            Next::Resolve(Lease { calls, key, id, generation, parting: Some(Release::Abandoned) })
+        }
+        Advice::Wait => Next::Wait(Waiting(call.detach())),
+        Advice::HoldOff => Next::HoldOff,
+        Advice::ResolveAlone => Next::ResolveAlone,
+    };
+    Ok(Found { answer, stale, generation, next })
 }
 
 impl Lease {
     /// Stores the response and wakes those who wait. If it is refused, they resolve for themselves,
     /// or hold off if it is an error such as SERVFAIL.
-    pub async fn fill(mut self, client: &Client, response: &[u8]) -> Result<(), Error> {
-        let key = self.key.as_key();
-        let call = client.start_put(&key, response, self.generation)?;
-        self.parting = None;
-        done(Ok(call)).await
+    pub async fn fill(self, client: &Client, response: &[u8]) -> Result<(), Error> {
+        done(self.start_fill(client, response)).await
+    }
+
+    pub(crate) fn start_fill(
+        mut self,
+        client: &Client,
+        response: &[u8],
+    ) -> Result<Call<'static>, Error> {
+        let call = client.start_put(&self.key.as_key(), response, self.generation)?;
+        // If the name has moved to another node, those who wait on this one must still be woken.
+        if call.calls.node == self.calls.node {
+            self.parting = None;
+        }
+        Ok(call)
     }
 
     /// Ends the lease with nothing to store.

@@ -2,7 +2,8 @@
 //!
 //! A [`Client`] is cheap to clone and safe to share. It sends each name to its node and shard, puts
 //! concurrent calls into one write, and reconnects by itself. No call waits past the deadline, and
-//! while a node is down its calls fail at once: treat an error as a miss.
+//! while a node is down its calls fail at once: treat an error as a miss. A resolver needs only
+//! [`Client::get_or_resolve`].
 //!
 //! ```no_run
 //! use pith_client::protocol::Key;
@@ -40,6 +41,5 @@ pub use config::{Config, Security};
 pub use error::Error;
 pub use lease::{Found, Lease, Next, Waiting};
 pub use pith_protocol as protocol;
-#[allow(unused_imports)]
-pub use resolve::*;
+pub use resolve::{Answer, ResolveError, Source, is_failure};
 pub use tokio_rustls::rustls;

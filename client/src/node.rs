@@ -67,6 +67,10 @@ impl Node {
         Ok(&running.calls)
     }
 
+    pub fn opened(&self) -> impl Iterator<Item = &Arc<Calls>> {
+        self.connections.iter().filter_map(|running| Some(&running.get()?.calls))
+    }
+
     pub fn is_up(&self) -> bool {
         self.health.failure.load().is_none()
     }
