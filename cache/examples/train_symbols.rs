@@ -91,14 +91,23 @@ fn improve(symbols: &[Vec<u8>], names: &BTreeSet<Vec<u8>>, round: usize) -> Vec<
     let table = Symbols::new(symbols);
     let mut counts: HashMap<&[u8], usize> = HashMap::new();
     // The last rounds only weed out, so that what stays has been seen to be used.
-    let joins = if round + 3 < ROUNDS { 2 } else { 1 };
+    let is_growing = round + 3 < ROUNDS;
     for name in names {
         let mut ends = vec![0];
         for len in table.cut(name) {
             ends.push(ends[ends.len() - 1] + len);
         }
         for (at, &start) in ends.iter().enumerate() {
-            for &end in ends[at + 1..].iter().take(joins) {
+            // Some pieces that end inside a symbol too, which no joining would ever propose.
+            let fresh = [start + 3, start + 4].into_iter().filter(|end| {
+                is_growing
+                    && (start + round).is_multiple_of(3)
+                    && *end <= name.len()
+                    && !ends.contains(end)
+            });
+            for end in
+                ends[at + 1..].iter().copied().take(if is_growing { 3 } else { 1 }).chain(fresh)
+            {
                 *counts.entry(&name[start..end]).or_default() += 1;
             }
         }
@@ -109,9 +118,7 @@ fn improve(symbols: &[Vec<u8>], names: &BTreeSet<Vec<u8>>, round: usize) -> Vec<
             (2..=MAX_SYMBOL_LEN).contains(&symbol.len()) && count >= MIN_COUNT
         })
         .collect();
-    ranked.sort_by_key(|&(symbol, count)| {
-        (std::cmp::Reverse(count * (symbol.len() + 2).min(9)), symbol)
-    });
+    ranked.sort_by_key(|&(symbol, count)| (std::cmp::Reverse(count * (symbol.len() + 6)), symbol));
 
     let mut slots = HashSet::new();
     let candidates = given().chain(ranked.into_iter().map(|(symbol, _)| symbol.to_vec()));
@@ -124,5 +131,6 @@ fn given() -> impl Iterator<Item = Vec<u8>> {
     let pairs = plain().flat_map(move |first| plain().map(move |second| vec![first, second]));
     // The labels of an IPv6 reverse name.
     let nibbles = b"0123456789abcdef".iter().map(|&digit| vec![1, digit]);
-    pairs.chain(nibbles).chain(ALSO_COMMON.iter().map(|text| text.as_bytes().to_vec()))
+    let pieces = ALSO_COMMON.iter().flat_map(|text| text.as_bytes().chunks(MAX_SYMBOL_LEN));
+    pairs.chain(nibbles).chain(pieces.filter(|piece| piece.len() > 1).map(<[u8]>::to_vec))
 }

@@ -3,22 +3,19 @@
 use std::hash::Hasher;
 
 use foldhash::SharedSeed;
-use foldhash::quality::FoldHasher;
+use foldhash::fast::FoldHasher;
 
 use crate::answer::{Audience, Head};
-use crate::pack::{Reader, Symbols, Writer};
+use crate::pack::{self, Buffer, Reader, Symbols, Writer};
 use crate::store::{Contents, Times};
 use crate::{Config, DATABASES, pair};
-
-/// Room for a name, and for the overshoot of unpacking it.
-pub type NameBuffer = [u8; 288];
 
 pub struct Bodies {
     pub symbols: &'static Symbols,
     seed: SharedSeed,
     secret: u64,
     stale_for: u32,
-    name: NameBuffer,
+    name: Box<Buffer>,
     /// Entries that list a question's subnets, and are no answers themselves.
     pub directories: usize,
     /// Answers that also serve askers without a subnet, though they were fetched with one.
@@ -33,19 +30,17 @@ impl Bodies {
             seed: SharedSeed::from_u64(config.secret),
             secret: config.secret,
             stale_for: config.stale_for,
-            name: [0; _],
+            name: pack::buffer(),
             directories: 0,
             for_everyone: 0,
             pairs: [0; _],
         }
     }
 
-    /// The keyed hash of whatever `write` writes.
+    /// Keyed by the secret.
     #[inline(always)]
-    pub fn hash_with(&self, write: impl FnOnce(&mut FoldHasher<'_>)) -> u64 {
-        let mut hasher = FoldHasher::with_seed(self.secret, &self.seed);
-        write(&mut hasher);
-        hasher.finish()
+    pub fn hasher(&self) -> FoldHasher<'_> {
+        FoldHasher::with_seed(self.secret, &self.seed)
     }
 
     /// When an answer with this deadline is no longer served even as stale.
@@ -59,8 +54,8 @@ impl Bodies {
         let count = match pair::database_of(body) {
             Some(database) => &mut self.pairs[usize::from(database)],
             None => match Head::read(&mut Reader(body)).0.audience {
-                Audience::Directory => &mut self.directories,
-                Audience::Everyone => &mut self.for_everyone,
+                Audience::DIRECTORY => &mut self.directories,
+                Audience::EVERYONE => &mut self.for_everyone,
                 _ => return,
             },
         };
@@ -71,16 +66,16 @@ impl Bodies {
 impl Contents for Bodies {
     #[inline]
     fn hash(&mut self, body: &[u8]) -> u64 {
+        let (mut hasher, mut packed) =
+            (FoldHasher::with_seed(self.secret, &self.seed), Reader(body));
         if pair::database_of(body).is_some() {
-            return self
-                .hash_with(|hasher| pair::StoredKey::read(&mut Reader(body)).0.write_to(hasher));
+            pair::StoredKey::read(&mut packed).0.write_to(&mut hasher);
+        } else {
+            let ((head, _), mut name) = (Head::read(&mut packed), Writer::new(&mut self.name, 0));
+            self.symbols.unpack(&mut packed, &mut name);
+            head.write_to(&mut hasher, name.finish());
         }
-        let mut packed = Reader(body);
-        let (head, _) = Head::read(&mut packed);
-        let mut name = Writer::new(&mut self.name, 0);
-        self.symbols.unpack(&mut packed, &mut name);
-        let len = name.at;
-        self.hash_with(|hasher| head.write_to(hasher, &self.name[..len]))
+        hasher.finish()
     }
 
     #[inline(always)]

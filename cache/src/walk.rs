@@ -1,11 +1,10 @@
 //! Visits every entry in slices, beside other traffic: for purges, exports and scans.
 
-use pith_protocol::dns::{Message, Name, Parser};
+use pith_protocol::dns::{Header, Message, Name, Parser};
 use pith_protocol::{Generation, Purge, PurgeBuf, Purged};
 
 use crate::Shard;
 use crate::answer::{Audience, Found, Head};
-use crate::contents::NameBuffer;
 use crate::pack::{Reader, Writer};
 use crate::pair::{self, StoredKey};
 use crate::store::Place;
@@ -161,15 +160,22 @@ impl Shard {
             return Verdict::Remove;
         }
         let (head, outcome) = Head::read(&mut packed);
-        if head.audience == Audience::Directory {
+        if head.audience == Audience::DIRECTORY {
             return Verdict::Keep;
         }
-        let mut buffer: NameBuffer = [0; _];
-        let mut name = Writer::new(&mut buffer, 0);
+        let mut name = Writer::new(&mut self.unpacked, Header::LEN);
         contents.symbols.unpack(&mut packed, &mut name);
-        let key = head.key(Name::new(name.finish()).expect("it was a name when it was packed"));
+        let name =
+            Name::new(name.since(Header::LEN)).expect("it was a name when it was packed").to_buf();
+        let key = head.key(name.as_name());
         let as_of = now.min(meta.deadline - 1);
-        let found = Found { place, meta, audience: head.audience, outcome, rest: packed };
+        let found = Found {
+            place,
+            meta,
+            outcome,
+            scope: Audience::read(head.audience).scope(),
+            rest: packed,
+        };
         let len = found.render(contents.symbols, &key, as_of, &mut self.unpacked);
         visit(Stored::Answer { namespace: key.namespace, message: &self.unpacked[..len], as_of })
     }

@@ -6,42 +6,44 @@ use pith_protocol::dns::Header;
 use super::head::Outcome;
 use super::{Audience, Head, Prepared, subnets};
 use crate::contents::Bodies;
-use crate::pack::{Reader, Symbols, Writer};
+use crate::pack::{Buffer, Reader, Symbols, Writer};
 use crate::store::{Meta, Place, Store};
 
+#[derive(Clone, Copy)]
 pub struct Found<'a> {
     pub place: Place,
     pub meta: Meta,
-    pub audience: Audience,
     pub outcome: Outcome,
+    /// The scope that a hit echoes.
+    pub scope: u8,
     /// What follows the name.
     pub rest: Reader<'a>,
 }
 
 #[inline(always)]
-pub fn hash(store: &Store<Bodies>, key: &Key<'_>, audience: Audience) -> u64 {
-    let head = Head::of(key, audience);
+pub fn hash(store: &Store<Bodies>, key: &Key<'_>, audience: &[u8]) -> u64 {
+    let mut hasher = store.contents.hasher();
     key.question.name.with_lowercase(
         #[inline(always)]
-        |name| store.contents.hash_with(|hasher| head.write_to(hasher, name)),
-    )
+        |name| Head::of(key, audience).write_to(&mut hasher, name),
+    );
+    std::hash::Hasher::finish(&hasher)
 }
 
 /// The entry that a lookup should use, fresh or stale. `scratch` is overwritten.
-#[inline(always)]
+#[inline(never)]
 pub fn serving<'a>(
     store: &'a Store<Bodies>,
-    Prepared { key, hash }: Prepared<'_>,
+    prepared: Prepared<'_>,
     now: u32,
-    scratch: &mut [u8],
+    scratch: &mut Buffer,
 ) -> Option<Found<'a>> {
+    let Prepared { key, hash, .. } = prepared;
     if let Some(source) = key.source() {
         return subnets::serving(store, key, source, now, scratch);
     }
-    let plain = exact(store, key, Audience::Plain, hash, now, scratch);
-    if store.contents.for_everyone == 0
-        || plain.as_ref().is_some_and(|found| found.meta.deadline > now)
-    {
+    let plain = exact(store, key, Audience::PLAIN, hash, now, scratch);
+    if store.contents.for_everyone == 0 || plain.is_some_and(|found| found.meta.deadline > now) {
         return plain;
     }
     let general = variant(store, key, Audience::Everyone, now, scratch);
@@ -55,54 +57,54 @@ pub fn variant<'a>(
     key: &Key<'_>,
     audience: Audience,
     now: u32,
-    scratch: &mut [u8],
+    scratch: &mut Buffer,
 ) -> Option<Found<'a>> {
-    exact(store, key, audience, hash(store, key, audience), now, scratch)
+    let bytes = audience.to_bytes();
+    let found = exact(store, key, &bytes, hash(store, key, &bytes), now, scratch)?;
+    Some(Found { scope: audience.scope(), ..found })
 }
 
 #[inline(always)]
 fn exact<'a>(
     store: &'a Store<Bodies>,
     key: &Key<'_>,
-    audience: Audience,
+    audience: &[u8],
     hash: u64,
     now: u32,
-    scratch: &mut [u8],
+    scratch: &mut Buffer,
 ) -> Option<Found<'a>> {
     let symbols = store.contents.symbols;
-    let (place, (meta, (outcome, rest))) = store.find(
-        hash,
-        #[inline(always)]
-        |entry| Some((entry.meta, strip_key(symbols, entry.body, key, audience, scratch)?)),
-    )?;
+    let (place, (meta, (outcome, rest))) = store.find(hash, |entry| {
+        Some((entry.meta, strip_key(symbols, entry.body, key, audience, scratch)?))
+    })?;
     (store.contents.gone_at(meta.deadline) > now).then_some(Found {
         place,
         meta,
-        audience,
         outcome,
+        scope: 0,
         rest,
     })
 }
 
-/// Compares the whole key, and returns what follows it in the body.
+/// Compares the whole key, and returns what follows it in the body. If they are equal, `message` has
+/// the name where a question's goes, in lower case.
 #[inline(always)]
 pub fn strip_key<'a>(
     symbols: &Symbols,
     body: &'a [u8],
     key: &Key<'_>,
-    audience: Audience,
-    scratch: &mut [u8],
+    audience: &[u8],
+    message: &mut Buffer,
 ) -> Option<(Outcome, Reader<'a>)> {
     if crate::pair::database_of(body).is_some() {
         return None;
     }
     let mut packed = Reader(body);
     let (head, outcome) = Head::read(&mut packed);
-    if head != Head::of(key, audience) {
+    if !head.is(&Head::of(key, audience)) {
         return None;
     }
-    let mut name = Writer::new(scratch, Header::LEN);
+    let mut name = Writer::new(message, Header::LEN);
     symbols.unpack(&mut packed, &mut name);
-    let (stored, asked) = (name.since(Header::LEN), key.question.name.as_bytes());
-    (stored == asked || stored.eq_ignore_ascii_case(asked)).then_some((outcome, packed))
+    key.question.name.is_spelled_by(name.since(Header::LEN)).then_some((outcome, packed))
 }

@@ -1,8 +1,11 @@
 //! Lookups.
 
+use pith_protocol::dns::Header;
 use pith_protocol::{Advice, GetOptions, Key, Lookup};
 
-use super::{Prepared, find, rules};
+use super::{Audience, Found, Prepared, find, rules};
+use crate::pack::Writer;
+use crate::store::{Entry, Meta};
 use crate::{Caller, Shard};
 
 /// Hits before this one that make an entry worth refreshing early.
@@ -29,7 +32,47 @@ impl Shard {
     }
 
     /// A lookup that can return a stale answer and take part in leases. `caller` matters only for those.
+    #[inline(always)]
     pub fn lookup(
+        &mut self,
+        key: Prepared<'_>,
+        options: GetOptions,
+        caller: Caller,
+        now: u32,
+    ) -> Lookup<&[u8]> {
+        // Threads that share a shard read the clock at slightly different times.
+        let now = now.max(self.last_write);
+        match self.plain_hit(key, options.want_lease, now) {
+            Some(len) => Lookup::hit(&self.unpacked[..len]),
+            None => self.any_lookup(key, options, caller, now),
+        }
+    }
+
+    /// Serves the usual case alone: no subnet, and a fresh answer in the first place to look.
+    #[inline(always)]
+    fn plain_hit(&mut self, prepared: Prepared<'_>, wants_lease: bool, now: u32) -> Option<usize> {
+        let (key, symbols) = (prepared.key, self.store.contents.symbols);
+        let place =
+            self.store.first(prepared.hash, prepared.glimpse).filter(|_| key.subnet.is_none())?;
+        let Entry { meta, body, .. } = self.store.entry(place);
+        if meta.deadline <= now || (wants_lease && wants_refresh(meta, now)) {
+            return None;
+        }
+        let (outcome, rest) =
+            find::strip_key(symbols, body, key, Audience::PLAIN, &mut self.unpacked)?;
+        let len = Found { place, meta, outcome, scope: 0, rest }.render(
+            symbols,
+            key,
+            now,
+            &mut self.unpacked,
+        );
+        self.store.touch(place, meta.hits);
+        self.events.hits += 1;
+        Some(len)
+    }
+
+    #[inline(never)]
+    fn any_lookup(
         &mut self,
         prepared: Prepared<'_>,
         options: GetOptions,
@@ -38,16 +81,16 @@ impl Shard {
     ) -> Lookup<&[u8]> {
         let key = prepared.key;
         let (mut len, mut left, mut is_due) = (None, 0, true);
-        if let Some(found) = find::serving(&self.store, prepared, now, &mut self.unpacked[..]) {
+        if let Some(found) = find::serving(&self.store, prepared, now, &mut self.unpacked) {
             let (place, meta) = (found.place, found.meta);
             left = meta.deadline.saturating_sub(now);
             if left > 0 || options.allow_stale {
+                key.question.name.with_lowercase(|name| {
+                    Writer::new(&mut self.unpacked, Header::LEN).slice(name)
+                });
                 len = Some(found.render(self.store.contents.symbols, key, now, &mut self.unpacked));
             }
-            is_due = left == 0
-                || (options.want_lease
-                    && meta.hits >= POPULAR
-                    && left <= rules::refresh_window(meta.mark));
+            is_due = left == 0 || wants_refresh(meta, now);
             // An expired entry counts its askers too, and passes the count on to its successor.
             self.store.touch(place, meta.hits);
             if key.source().is_some() {
@@ -73,4 +116,10 @@ impl Shard {
             _ => Lookup { answer, stale, advice, generation: self.generation },
         }
     }
+}
+
+/// Whether a fresh entry is popular and near its end.
+#[inline(always)]
+fn wants_refresh(meta: Meta, now: u32) -> bool {
+    meta.hits >= POPULAR && meta.deadline - now <= rules::refresh_window(meta.mark)
 }

@@ -3,12 +3,13 @@
 //! ```text
 //! bit 7   6      5          4    3    2    0
 //! +---+------+----------+----+----+----+------+--------+------------------------------------+
-//! | 0 | rare | NXDOMAIN | AD | CD | DO | type | [type] | [namespace, class, audience: rare] |
+//! | 0 | rare | NXDOMAIN | AD | CD | DO | type | [type] | [audience, namespace, class: rare] |
 //! +---+------+----------+----+----+----+------+--------+------------------------------------+
 //! ```
 
-use std::hash::{Hash, Hasher};
+use std::hash::Hasher;
 
+use arrayvec::ArrayVec;
 use pith_protocol::dns::{CLASS_IN, Flags, Name, Question, rcode};
 use pith_protocol::{Key, Subnet};
 
@@ -20,22 +21,23 @@ const AUTHENTIC: u8 = 1 << 4;
 const NXDOMAIN: u8 = 1 << 5;
 const RARE: u8 = 1 << 6;
 
-/// In the byte that starts the rare fields, below the audience's number.
+/// In the byte that starts the rare fields, below the audience's length.
 const HAS_NAMESPACE: u8 = 1;
 const HAS_CLASS: u8 = 2;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Head {
-    pub namespace: u32,
-    pub qtype: u16,
-    pub qclass: u16,
+#[derive(Clone, Copy)]
+pub struct Head<'a> {
+    namespace: u32,
+    qtype: u16,
+    qclass: u16,
     /// DO and CD, where the first byte has them.
     bits: u8,
-    pub audience: Audience,
+    /// As [`Audience::to_bytes`] gives it.
+    pub audience: &'a [u8],
 }
 
 /// Which askers an entry serves (RFC 7871, section 7.3).
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Audience {
     /// Those without a subnet.
     Plain,
@@ -71,9 +73,9 @@ impl Outcome {
     }
 }
 
-impl Head {
+impl<'a> Head<'a> {
     #[inline(always)]
-    pub fn of(key: &Key<'_>, audience: Audience) -> Self {
+    pub fn of(key: &Key<'_>, audience: &'a [u8]) -> Self {
         let Question { qtype, qclass, .. } = key.question;
         let bits = (u8::from(key.dnssec_ok) * DNSSEC_OK)
             | (u8::from(key.checking_disabled) * CHECKING_DISABLED);
@@ -81,13 +83,13 @@ impl Head {
     }
 
     /// A key that stores this entry again.
-    pub fn key<'a>(&self, name: Name<'a>) -> Key<'a> {
+    pub fn key<'n>(&self, name: Name<'n>) -> Key<'n> {
         Key {
             namespace: self.namespace,
             question: Question { name, qtype: self.qtype, qclass: self.qclass },
             dnssec_ok: self.bits & DNSSEC_OK != 0,
             checking_disabled: self.bits & CHECKING_DISABLED != 0,
-            subnet: match self.audience {
+            subnet: match Audience::read(self.audience) {
                 Audience::Plain | Audience::Directory => None,
                 Audience::Everyone => Some(Subnet::new([0; 4].into(), 1)),
                 Audience::Within(source) | Audience::Only { source, .. } => Some(source),
@@ -96,26 +98,31 @@ impl Head {
     }
 
     #[inline(always)]
+    pub fn is(&self, other: &Head<'_>) -> bool {
+        self.word() == other.word()
+            && self.bits == other.bits
+            && self.audience.iter().eq(other.audience)
+    }
+
+    #[inline(always)]
     pub fn write_to(&self, hasher: &mut impl Hasher, lowercase_name: &[u8]) {
         hasher.write(lowercase_name);
-        hasher.write_u64(
-            u64::from(self.namespace) << 32 | u64::from(self.qtype) << 16 | u64::from(self.qclass),
-        );
-        hasher.write_u8(self.bits);
-        if !matches!(self.audience, Audience::Plain) {
-            self.audience.hash(hasher);
+        if !self.audience.is_empty() {
+            hasher.write(self.audience);
         }
+        hasher.write_u128(u128::from(self.bits) << 64 | u128::from(self.word()));
     }
 
     #[inline(always)]
     pub fn write(&self, outcome: Outcome, out: &mut Writer<'_>) {
-        let present = (u8::from(self.namespace != 0) * HAS_NAMESPACE)
-            | (u8::from(self.qclass != CLASS_IN) * HAS_CLASS);
-        let is_rare = present != 0 || !matches!(self.audience, Audience::Plain);
-        out.u8(qtype::bits(self.qtype) | self.bits | outcome.0 | (u8::from(is_rare) * RARE));
+        let rare = (u8::from(self.namespace != 0) * HAS_NAMESPACE)
+            | (u8::from(self.qclass != CLASS_IN) * HAS_CLASS)
+            | (self.audience.len() as u8) << 2;
+        out.u8(qtype::bits(self.qtype) | self.bits | outcome.0 | (u8::from(rare != 0) * RARE));
         qtype::pack(self.qtype, out);
-        if is_rare {
-            self.audience.write(present, out);
+        if rare != 0 {
+            out.u8(rare);
+            out.slice(self.audience);
             if self.namespace != 0 {
                 out.varint(self.namespace);
             }
@@ -126,26 +133,34 @@ impl Head {
     }
 
     #[inline(always)]
-    pub fn read(packed: &mut Reader<'_>) -> (Self, Outcome) {
+    pub fn read(packed: &mut Reader<'a>) -> (Self, Outcome) {
         let first = packed.u8();
         let (qtype, bits) = (qtype::unpack(first, packed), first & (DNSSEC_OK | CHECKING_DISABLED));
-        let mut head =
-            Self { namespace: 0, qtype, qclass: CLASS_IN, bits, audience: Audience::Plain };
+        let mut head = Self { namespace: 0, qtype, qclass: CLASS_IN, bits, audience: &[] };
         if first & RARE != 0 {
-            let present = packed.0[0];
-            head.audience = Audience::read(packed);
-            if present & HAS_NAMESPACE != 0 {
+            let rare = packed.u8();
+            head.audience = packed.slice((rare >> 2).into());
+            if rare & HAS_NAMESPACE != 0 {
                 head.namespace = packed.varint();
             }
-            if present & HAS_CLASS != 0 {
+            if rare & HAS_CLASS != 0 {
                 head.qclass = packed.u16();
             }
         }
         (head, Outcome(first))
     }
+
+    #[inline(always)]
+    fn word(&self) -> u64 {
+        u64::from(self.namespace) << 32 | u64::from(self.qclass) << 16 | u64::from(self.qtype)
+    }
 }
 
 impl Audience {
+    pub const PLAIN: &[u8] = &[];
+    pub const EVERYONE: &[u8] = &[0];
+    pub const DIRECTORY: &[u8] = &[1];
+
     /// The scope that a hit echoes.
     pub fn scope(self) -> u8 {
         match self {
@@ -155,35 +170,33 @@ impl Audience {
         }
     }
 
-    /// `low_bits` share the first byte.
-    pub fn write(self, low_bits: u8, out: &mut Writer<'_>) {
-        let (number, subnet) = match self {
-            Self::Plain => (0, None),
-            Self::Everyone => (1, None),
-            Self::Directory => (2, None),
-            Self::Within(subnet) => (3, Some(subnet)),
-            Self::Only { source, .. } => (4, Some(source)),
-        };
-        out.u8(number << 2 | low_bits);
-        if let Some(subnet) = subnet {
-            out.array([subnet.family(), subnet.prefix()]);
-            out.slice(subnet.address_bytes());
+    /// One of the constants above, or a subnet's family, length and bytes, and then any longer scope.
+    #[inline]
+    pub fn to_bytes(self) -> ArrayVec<u8, 19> {
+        let mut bytes = ArrayVec::new();
+        match self {
+            Self::Plain => {}
+            Self::Everyone => bytes.push(Self::EVERYONE[0]),
+            Self::Directory => bytes.push(Self::DIRECTORY[0]),
+            Self::Within(subnet) | Self::Only { source: subnet, .. } => {
+                bytes.extend([subnet.family(), subnet.prefix()]);
+                bytes.extend(subnet.address_bytes().iter().copied());
+                bytes.extend(Some(self.scope()).filter(|&scope| scope > subnet.prefix()));
+            }
         }
-        if let Self::Only { scope, .. } = self {
-            out.u8(scope);
-        }
+        bytes
     }
 
     #[inline]
-    pub fn read(packed: &mut Reader<'_>) -> Self {
-        let subnet =
-            |packed: &mut Reader<'_>| Subnet::read(&mut packed.0).expect("`write` wrote it");
-        match packed.u8() >> 2 {
-            0 => Self::Plain,
-            1 => Self::Everyone,
-            2 => Self::Directory,
-            3 => Self::Within(subnet(packed)),
-            _ => Self::Only { source: subnet(packed), scope: packed.u8() },
+    pub fn read(mut bytes: &[u8]) -> Self {
+        match bytes {
+            Self::PLAIN => Self::Plain,
+            Self::EVERYONE => Self::Everyone,
+            Self::DIRECTORY => Self::Directory,
+            _ => {
+                let source = Subnet::read(&mut bytes).expect("`to_bytes` wrote it");
+                bytes.first().map_or(Self::Within(source), |&scope| Self::Only { source, scope })
+            }
         }
     }
 }

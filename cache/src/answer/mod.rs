@@ -16,11 +16,13 @@ mod render;
 mod rules;
 mod subnets;
 
+use arrayvec::ArrayVec;
 pub(crate) use find::Found;
 pub(crate) use head::{Audience, Head};
 use pith_protocol::Key;
 
 use crate::Shard;
+use crate::store::Glimpse;
 
 /// How many keys the batch calls have in flight. More would push the first out of the L1 cache.
 const BATCH: usize = 32;
@@ -35,22 +37,30 @@ pub struct Prepared<'a> {
     key: &'a Key<'a>,
     /// Of the first entry that a lookup of the key reads.
     hash: u64,
+    glimpse: Glimpse,
 }
 
 impl Shard {
     /// Hashes a key, and starts loading its part of the index.
     #[inline(always)]
     pub fn prepare<'a>(&self, key: &'a Key<'a>) -> Prepared<'a> {
-        let audience = if key.source().is_some() { Audience::Directory } else { Audience::Plain };
-        let hash = find::hash(&self.store, key, audience);
+        let hash = match key.source() {
+            None => find::hash(&self.store, key, Audience::PLAIN),
+            Some(_) => self.directory_hash(key),
+        };
         self.store.prefetch_bucket(hash);
-        Prepared { key, hash }
+        Prepared { key, hash, glimpse: Glimpse::NONE }
     }
 
     /// Starts loading a prepared key's entry.
     #[inline(always)]
-    pub fn prefetch(&self, key: Prepared<'_>) {
-        self.store.prefetch_entry(key.hash);
+    pub fn prefetch(&self, key: &mut Prepared<'_>) {
+        key.glimpse = self.store.prefetch_entry(key.hash);
+    }
+
+    #[inline(never)]
+    fn directory_hash(&self, key: &Key<'_>) -> u64 {
+        find::hash(&self.store, key, Audience::DIRECTORY)
     }
 
     /// Calls `visit` with each item and its key, prepared and prefetched a batch at a time.
@@ -62,14 +72,10 @@ impl Shard {
         mut visit: impl FnMut(&mut Self, &'a T, Prepared<'a>),
     ) {
         for batch in items.chunks(BATCH) {
-            let mut hashes = [0; BATCH];
-            for (item, hash) in batch.iter().zip(&mut hashes) {
-                *hash = self.prepare(key_of(item)).hash;
-            }
-            hashes[..batch.len()].iter().for_each(|&hash| self.store.prefetch_entry(hash));
-            for (item, hash) in batch.iter().zip(hashes) {
-                visit(self, item, Prepared { key: key_of(item), hash });
-            }
+            let mut keys: ArrayVec<_, BATCH> =
+                batch.iter().map(|item| self.prepare(key_of(item))).collect();
+            keys.iter_mut().for_each(|key| self.prefetch(key));
+            batch.iter().zip(&keys).for_each(|(item, &key)| visit(self, item, key));
         }
     }
 }

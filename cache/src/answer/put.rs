@@ -51,6 +51,7 @@ impl Shard {
             packed.inspect_err(|&refusal| self.refuse(prepared.key, refusal, now))?;
         self.store_packed(prepared, len, &admission, now, now);
         self.events.puts += 1;
+        self.last_write = now;
         self.leases.fulfil(prepared.key);
         Ok(())
     }
@@ -67,7 +68,7 @@ impl Shard {
         let (len, admission) = self.pack(key.key, response)?;
         let as_of = as_of.min(now);
         let is_wanted = self.store.contents.gone_at(as_of + admission.lifetime) > now
-            && find::variant(&self.store, key.key, admission.audience, now, &mut self.unpacked[..])
+            && find::variant(&self.store, key.key, admission.audience, now, &mut self.unpacked)
                 .is_none();
         if is_wanted {
             self.store_packed(key, len, &admission, as_of, now);
@@ -78,7 +79,7 @@ impl Shard {
     /// Removes every entry that could serve the key, and returns whether there was one.
     pub fn delete(&mut self, key: &Key<'_>, now: u32) -> bool {
         let (prepared, before) = (self.prepare(key), self.events.deletes);
-        while let Some(found) = find::serving(&self.store, prepared, now, &mut self.unpacked[..]) {
+        while let Some(found) = find::serving(&self.store, prepared, now, &mut self.unpacked) {
             self.store.remove(found.place);
             self.events.deletes += 1;
         }
@@ -128,18 +129,24 @@ impl Shard {
             Refusal::TooLarge,
         )?;
 
-        let mut out = Writer::new(&mut self.packed[..], 0);
-        Head::of(key, admission.audience).write(Outcome::of(message.header().flags), &mut out);
-        key.question.name.with_lowercase(|name| self.packer.whole_name(name, &mut out));
+        let mut out = Writer::new(&mut self.packed, 0);
+        let outcome = Outcome::of(message.header().flags);
+        match admission.audience {
+            Audience::Plain => Head::of(key, Audience::PLAIN).write(outcome, &mut out),
+            audience => Head::of(key, &audience.to_bytes()).write(outcome, &mut out),
+        }
         let excess = |record: &_| admission.ttl(record) - admission.lifetime;
-        self.packer.records(&message, records, excess, &errors, &mut out);
+        message.question().name.with_lowercase(
+            #[inline(always)]
+            |name| self.packer.message(&message, name, records, excess, &errors, &mut out),
+        );
         Ok((out.at, admission))
     }
 
     #[inline(always)]
     fn store_packed(
         &mut self,
-        Prepared { key, hash }: Prepared<'_>,
+        Prepared { key, hash, .. }: Prepared<'_>,
         len: usize,
         admission: &Admission,
         as_of: u32,
@@ -149,7 +156,7 @@ impl Shard {
         let meta =
             Meta { deadline: as_of + lifetime, hits: 0, mark: rules::refresh_mark(lifetime) };
         if let Audience::Plain = audience {
-            return self.store_body(key, Audience::Plain, hash, len, meta, now);
+            return self.store_body(key, Audience::PLAIN, hash, len, meta, now);
         }
         self.store_variant(key, audience, len, meta, now);
         self.list_variant(key, audience, meta.deadline, now);
@@ -165,14 +172,15 @@ impl Shard {
         meta: Meta,
         now: u32,
     ) {
-        self.store_body(key, audience, find::hash(&self.store, key, audience), len, meta, now);
+        let audience = audience.to_bytes();
+        self.store_body(key, &audience, find::hash(&self.store, key, &audience), len, meta, now);
     }
 
     #[inline(always)]
     fn store_body(
         &mut self,
         key: &Key<'_>,
-        audience: Audience,
+        audience: &[u8],
         hash: u64,
         len: usize,
         meta: Meta,
@@ -180,7 +188,7 @@ impl Shard {
     ) {
         let symbols = self.store.contents.symbols;
         let has_key = |body: &[u8]| {
-            find::strip_key(symbols, body, key, audience, &mut self.unpacked[..]).is_some()
+            find::strip_key(symbols, body, key, audience, &mut self.unpacked).is_some()
         };
         self.store.put(hash, &self.packed[..len], meta, now, has_key);
     }

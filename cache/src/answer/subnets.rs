@@ -9,7 +9,7 @@ use super::head::Outcome;
 use super::{Audience, Found, Head, find};
 use crate::Shard;
 use crate::contents::Bodies;
-use crate::pack::{Reader, Writer};
+use crate::pack::{Buffer, Reader, Writer};
 use crate::store::{Meta, Store};
 
 /// The most subnets that one question keeps answers for.
@@ -22,12 +22,12 @@ pub fn serving<'a>(
     key: &Key<'_>,
     source: Subnet,
     now: u32,
-    scratch: &mut [u8],
+    scratch: &mut Buffer,
 ) -> Option<Found<'a>> {
     let directory = find::variant(store, key, Audience::Directory, now, scratch);
     let mut best: Option<Found<'a>> = None;
     for audience in listed(directory.as_ref()).filter(|audience| audience.serves(source)) {
-        if best.as_ref().is_none_or(|best| audience.scope() >= best.audience.scope()) {
+        if best.as_ref().is_none_or(|best| audience.scope() >= best.scope) {
             best = find::variant(store, key, audience, now, scratch).or(best);
         }
     }
@@ -39,7 +39,7 @@ impl Shard {
     #[inline(never)]
     pub(super) fn touch_directory(&mut self, key: &Key<'_>, now: u32) {
         if let Some(Found { place, meta, .. }) =
-            find::variant(&self.store, key, Audience::Directory, now, &mut self.packed[..])
+            find::variant(&self.store, key, Audience::Directory, now, &mut self.packed)
         {
             self.store.touch(place, meta.hits);
         }
@@ -50,7 +50,7 @@ impl Shard {
     pub(super) fn list_variant(&mut self, key: &Key<'_>, new: Audience, deadline: u32, now: u32) {
         let source = key.source().expect("only a key with a subnet has such an answer");
         let directory =
-            find::variant(&self.store, key, Audience::Directory, now, &mut self.unpacked[..]);
+            find::variant(&self.store, key, Audience::Directory, now, &mut self.unpacked);
         let deadline = directory.as_ref().map_or(deadline, |old| old.meta.deadline.max(deadline));
         let mut audiences: Vec<_> = listed(directory.as_ref()).filter(|&old| old != new).collect();
         let (had_directory, is_listed) = (directory.is_some(), new != Audience::Everyone);
@@ -70,10 +70,13 @@ impl Shard {
             self.remove_variant(key, audiences.remove(0), u32::MAX, now);
         }
         if had_directory || is_listed {
-            let mut out = Writer::new(&mut self.packed[..], 0);
-            Head::of(key, Audience::Directory).write(Outcome::default(), &mut out);
-            key.question.name.with_lowercase(|name| self.packer.whole_name(name, &mut out));
-            audiences.iter().for_each(|audience| audience.write(0, &mut out));
+            let mut out = Writer::new(&mut self.packed, 0);
+            Head::of(key, Audience::DIRECTORY).write(Outcome::default(), &mut out);
+            key.question.name.with_lowercase(|name| self.packer.lone_name(name, &mut out));
+            for bytes in audiences.iter().map(|audience| audience.to_bytes()) {
+                out.u8(bytes.len() as u8);
+                out.slice(&bytes);
+            }
             let len = out.at;
             self.store_variant(
                 key,
@@ -93,7 +96,7 @@ impl Shard {
         expired_by: u32,
         now: u32,
     ) -> bool {
-        match find::variant(&self.store, key, audience, now, &mut self.unpacked[..]) {
+        match find::variant(&self.store, key, audience, now, &mut self.unpacked) {
             Some(found) if found.meta.deadline > expired_by => return false,
             Some(found) => self.store.remove(found.place),
             None => {}
@@ -115,5 +118,8 @@ impl Audience {
 
 fn listed<'a>(directory: Option<&Found<'a>>) -> impl Iterator<Item = Audience> + use<'a> {
     let mut list = directory.map_or(Reader(&[]), |directory| directory.rest);
-    std::iter::from_fn(move || (!list.0.is_empty()).then(|| Audience::read(&mut list)))
+    std::iter::from_fn(move || {
+        let len = *list.0.split_off_first()?;
+        Some(Audience::read(list.slice(len.into())))
+    })
 }

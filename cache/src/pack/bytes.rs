@@ -9,15 +9,35 @@ pub fn buffer() -> Box<Buffer> {
     bytemuck::zeroed_slice_box(size_of::<Buffer>()).try_into().expect("the length is right")
 }
 
+/// Whatever is written ends within a page, so offsets are taken modulo its size. That changes none of
+/// them, and lets the compiler drop the bounds checks.
 pub struct Writer<'a> {
-    bytes: &'a mut [u8],
+    bytes: &'a mut Buffer,
     pub at: usize,
 }
 
 impl<'a> Writer<'a> {
     #[inline(always)]
-    pub fn new(bytes: &'a mut [u8], at: usize) -> Self {
+    pub fn new(bytes: &'a mut Buffer, at: usize) -> Self {
         Self { bytes, at }
+    }
+
+    /// Lends a copy to a function that is not inlined, and returns where it stopped. Lending
+    /// `self` would keep it out of registers in all of the caller.
+    #[inline(always)]
+    pub fn lend(&mut self, write: impl FnOnce(Writer<'_>) -> usize) {
+        self.at = write(Writer::new(self.bytes, self.at));
+    }
+
+    /// Repeats `len` bytes from `from`, which end before the cursor.
+    #[inline(always)]
+    pub fn repeat(&mut self, from: usize, len: usize) {
+        for offset in (0..len).step_by(32) {
+            let chunk: [u8; 32] =
+                *self.bytes[(from + offset) % PAGE..].first_chunk().expect("there is slack");
+            self.patch(self.at + offset, chunk);
+        }
+        self.at += len;
     }
 
     #[inline(always)]
@@ -49,7 +69,8 @@ impl<'a> Writer<'a> {
 
     #[inline(always)]
     pub fn patch<const N: usize>(&mut self, at: usize, bytes: [u8; N]) {
-        self.bytes[at..at + N].copy_from_slice(&bytes);
+        debug_assert!(at < PAGE);
+        self.bytes[at % PAGE..][..N].copy_from_slice(&bytes);
     }
 
     #[inline(always)]

@@ -11,7 +11,7 @@
 //! ```
 //!
 //! An owner is left out when it points to the last owner, or to the last CNAME's target. A TTL is
-//! stored as its excess over a base, and left out when there is none.
+//! stored as its excess over a base, and left out when there is none. 0 repeats the last excess.
 
 mod bytes;
 mod packer;
@@ -20,6 +20,7 @@ mod unpacker;
 
 pub use bytes::{Buffer, Reader, Writer, buffer};
 pub use packer::Packer;
+use symbols::Window;
 pub use symbols::{MAX_SYMBOL_LEN, MAX_SYMBOLS, Symbols};
 pub use unpacker::{Ttls, unpack_records};
 
@@ -33,7 +34,7 @@ mod kind {
     pub const SOA: u8 = 3;
     /// The type of the question.
     pub const ASKED: u8 = 4;
-    pub const RRSIG: u8 = 5;
+    pub const NS: u8 = 5;
     /// The type follows.
     pub const OTHER: u8 = 6;
     pub const CONTROL: u8 = 7;

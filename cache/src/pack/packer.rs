@@ -1,15 +1,22 @@
-//! Turns a parsed message's records into runs.
+//! Turns a parsed message's question and records into runs.
 
-use pith_protocol::dns::{CLASS_IN, Layout, Message, POINTER, Record, Section, rtype, spelled_len};
+use pith_protocol::dns::{CLASS_IN, Header, Layout, Message, Record, Section, rtype, spelled_len};
 
 use super::{
-    COMMON_OPTS, HAS_OWNER, HAS_TTL, MAX_RUN, QUESTION_POINTER, Reader, Symbols, Writer, control,
-    kind, pointer_to,
+    COMMON_OPTS, HAS_OWNER, HAS_TTL, MAX_RUN, QUESTION_POINTER, Reader, Symbols, Window, Writer,
+    control, kind, pointer_to,
 };
+
+/// Messages up to this long are copied whole, after which any name in them has a [`Window`].
+const COPIED: usize = 1024;
 
 pub struct Packer {
     symbols: &'static Symbols,
-    scratch: [u8; 288],
+    /// The start of the message, with its question as it will be unpacked.
+    front: [u8; COPIED + size_of::<Window>()],
+    question_len: usize,
+    /// A name from further on.
+    far: Window,
 }
 
 /// The run that the next record may join.
@@ -22,56 +29,78 @@ struct Run {
     room: usize,
 }
 
+impl Run {
+    #[inline(always)]
+    fn lengthen(&mut self, out: &mut Writer<'_>) {
+        self.first_byte += 1;
+        self.room -= 1;
+        out.patch(self.at, [self.first_byte]);
+    }
+}
+
 impl Packer {
     pub fn new() -> Self {
-        Self { symbols: Symbols::built_in(), scratch: [0; 288] }
+        Self { symbols: Symbols::built_in(), front: [0; _], question_len: 0, far: [0; _] }
     }
 
-    /// Packs a name that has no pointer.
-    #[inline(always)]
-    pub fn whole_name(&mut self, name: &[u8], out: &mut Writer<'_>) {
-        self.name(name, false, out);
+    /// Packs a name that belongs to no message.
+    pub fn lone_name(&mut self, name: &[u8], out: &mut Writer<'_>) {
+        self.far[..name.len()].copy_from_slice(name);
+        out.lend(|out| self.symbols.pack(&self.far, name.len(), 0, out));
     }
 
-    /// Packs some of the message's records, from the first on, and then `extra`. `excess` gives
-    /// each record's TTL less the base that unpacking will add.
+    /// Packs `name` for the question, from which it may differ in letter case, then some of the
+    /// records from the first on, then `extra`. `excess` gives a record's TTL less the base that
+    /// unpacking will add.
     #[inline(always)]
-    pub fn records(
+    pub fn message(
         &mut self,
         message: &Message<'_>,
+        name: &[u8],
         records: &[Record],
         excess: impl Fn(&Record) -> u32,
         extra: &[u8],
         out: &mut Writer<'_>,
     ) {
-        let (wire, qtype) = (message.as_bytes(), message.question().qtype);
+        let (wire, question) = (message.as_bytes(), message.question());
+        let copied = wire.len().min(self.front.len());
+        self.front[..copied].copy_from_slice(&wire[..copied]);
+        if !std::ptr::eq(name, question.name.as_bytes()) {
+            self.front[Header::LEN..][..name.len()].copy_from_slice(name);
+        }
+        self.question_len = name.len();
+        out.lend(|out| self.symbols.pack(window(&self.front, Header::LEN), name.len(), 0, out));
+
         let (mut section, mut class, mut expected_owner) =
             (Section::Answer, CLASS_IN, QUESTION_POINTER);
-        let mut run = Run::default();
+        let (mut run, mut last_excess) = (Run::default(), 0);
         for record in records {
-            if record.rtype == rtype::OPT
-                && let Some(index) = COMMON_OPTS.iter().position(|opt| *opt == wire[record.span()])
-            {
-                out.u8(control::OPT + index as u8);
-                (section, run.room) = (Section::Additional, 0);
+            if record.repeats && run.room > 0 && record.class == CLASS_IN {
+                run.lengthen(out);
+                address(Reader(message.data(record)), out);
                 continue;
             }
             if (record.section, record.class) != (section, class) {
+                run.room = 0;
+                if let Some(index) = COMMON_OPTS.iter().position(|opt| *opt == wire[record.span()])
+                {
+                    out.u8(control::OPT + index as u8);
+                    section = Section::Additional;
+                    continue;
+                }
                 (section as u8..record.section as u8).for_each(|_| out.u8(control::NEXT_SECTION));
                 if record.class != class {
                     out.u8(control::CLASS);
                     out.u16(record.class);
                 }
-                (section, class, run.room) = (record.section, record.class, 0);
+                (section, class) = (record.section, record.class);
             }
 
             let (owner, excess) = (&wire[record.owner_span()], excess(record));
             let has_owner = owner != expected_owner;
-            let kind = kind_of(record, qtype);
+            let kind = kind_of(record, question.qtype);
             if (run.room > 0) & !has_owner & (run.rtype == record.rtype) & (run.excess == excess) {
-                run.first_byte += 1;
-                run.room -= 1;
-                out.patch(run.at, [run.first_byte]);
+                run.lengthen(out);
             } else {
                 let first_byte = kind << 5
                     | (u8::from(has_owner) * HAS_OWNER)
@@ -80,26 +109,29 @@ impl Packer {
                     Run { at: out.at, first_byte, rtype: record.rtype, excess, room: MAX_RUN - 1 };
                 out.u8(first_byte);
                 if has_owner {
-                    self.spelled_name(owner, out);
+                    self.name(owner, record.span().start, out);
                     expected_owner = pointer_to(owner, record.span().start);
                 }
                 if excess != 0 {
-                    out.varint(excess);
+                    out.varint(if std::mem::replace(&mut last_excess, excess) == excess {
+                        0
+                    } else {
+                        excess
+                    });
                 }
                 if kind == kind::OTHER {
                     out.varint(record.rtype.into());
                 }
             }
 
-            let mut data = Reader(message.data(record));
-            match kind {
-                kind::A => out.array::<4>(data.array()),
-                kind::AAAA => out.array::<16>(data.array()),
-                kind::CNAME => {
-                    self.spelled_name(data.0, out);
-                    expected_owner = pointer_to(data.0, record.data_span().start);
-                }
-                _ => self.other_data(record, data, out),
+            let data = Reader(message.data(record));
+            if kind <= kind::AAAA {
+                address(data, out);
+            } else if kind == kind::CNAME {
+                self.name(data.0, record.data_span().start, out);
+                expected_owner = pointer_to(data.0, record.data_span().start);
+            } else {
+                out.lend(|out| self.other_data(record, data, out));
             }
         }
         if !extra.is_empty() {
@@ -108,61 +140,74 @@ impl Packer {
         }
     }
 
-    #[inline(always)]
-    fn other_data(&mut self, record: &Record, mut data: Reader<'_>, out: &mut Writer<'_>) {
+    #[inline(never)]
+    fn other_data(&mut self, record: &Record, mut data: Reader<'_>, mut out: Writer<'_>) -> usize {
         let layout = Layout::of(record.rtype, record.class, data.0);
         if layout.prefix > 0 {
             out.slice(data.slice(layout.prefix));
         }
         for _ in 0..layout.names {
-            self.spelled_name(data.slice(spelled_len(data.0)), out);
+            let at = record.data_span().end - data.0.len();
+            self.name(data.slice(spelled_len(data.0)), at, &mut out);
         }
         if record.rtype == rtype::SOA {
             // The serial is large, but the four timers seldom are.
             out.u32(data.u32());
-            return (0..4).for_each(|_| out.varint(data.u32()));
+            (0..4).for_each(|_| out.varint(data.u32()));
+            return out.at;
         }
         if layout.suffix.is_none() {
             out.varint(data.0.len() as u32);
         }
         out.slice(data.0);
+        out.at
     }
 
+    /// Packs the name that the message spells at `at`.
     #[inline(always)]
-    fn spelled_name(&mut self, name: &[u8], out: &mut Writer<'_>) {
-        let ends_in_pointer = match *name {
-            // Either a pointer to a multiple of 256, or a label that ends in such a byte.
-            [.., POINTER..=0xFF, 0] => walk_to_pointer(name),
-            [.., last] => last != 0,
-            [] => unreachable!("a name has at least its root"),
-        };
-        self.name(name, ends_in_pointer, out);
-    }
-
-    /// One copy of the encoder's loop serves every caller.
-    #[inline(never)]
-    fn name(&mut self, name: &[u8], ends_in_pointer: bool, out: &mut Writer<'_>) {
-        self.symbols.pack(name, ends_in_pointer, &mut self.scratch, out);
+    fn name(&mut self, name: &[u8], at: usize, out: &mut Writer<'_>) {
+        if at > COPIED {
+            return out.lend(|mut out| {
+                self.lone_name(name, &mut out);
+                out.at
+            });
+        }
+        let (spelled, question) = (window(&self.front, at), window(&self.front, Header::LEN));
+        let mut shared = 0;
+        // A shorter match would save nothing.
+        if spelled[..6] == question[..6] {
+            let common =
+                spelled.iter().zip(question).take_while(|(ours, theirs)| ours == theirs).count();
+            shared = common.min(self.question_len - 1).min(name.len().saturating_sub(2));
+        }
+        out.lend(|out| self.symbols.pack(spelled, name.len(), shared, out));
     }
 }
 
-#[cold]
-fn walk_to_pointer(mut name: &[u8]) -> bool {
-    while let len @ 1..POINTER = name[0] {
-        name = &name[1 + usize::from(len)..];
-    }
-    name[0] != 0
+#[inline(always)]
+fn address(mut data: Reader<'_>, out: &mut Writer<'_>) {
+    if data.0.len() == 4 { out.array::<4>(data.array()) } else { out.array::<16>(data.array()) }
+}
+
+#[inline(always)]
+fn window(bytes: &[u8], at: usize) -> &Window {
+    bytes[at..].first_chunk().expect("there is slack")
 }
 
 #[inline(always)]
 fn kind_of(record: &Record, qtype: u16) -> u8 {
-    match record.rtype {
-        rtype::A if record.class == CLASS_IN => kind::A,
-        rtype::AAAA if record.class == CLASS_IN => kind::AAAA,
-        rtype::CNAME => kind::CNAME,
-        rtype::SOA => kind::SOA,
-        rtype::RRSIG => kind::RRSIG,
-        rtype if rtype == qtype => kind::ASKED,
+    const SMALL_TYPES: [u8; 64] = {
+        let mut kinds = [kind::OTHER; _];
+        kinds[rtype::A as usize] = kind::A;
+        kinds[rtype::AAAA as usize] = kind::AAAA;
+        kinds[rtype::CNAME as usize] = kind::CNAME;
+        kinds[rtype::SOA as usize] = kind::SOA;
+        kinds[rtype::NS as usize] = kind::NS;
+        kinds
+    };
+    match SMALL_TYPES.get(usize::from(record.rtype)) {
+        Some(&kind) if kind != kind::OTHER && record.class == CLASS_IN => kind,
+        _ if record.rtype == qtype => kind::ASKED,
         _ => kind::OTHER,
     }
 }

@@ -1,31 +1,51 @@
 //! Compresses names as 12-bit codes for substrings of their wire form, in the manner of FSST.
 //!
 //! A name's last code stands for a symbol that ends in the root label or a pointer, so no length is
-//! stored. A name that would not shrink is copied after a marker byte.
+//! stored. A name that would not shrink is copied after a marker byte. Another marker says that a
+//! name starts as the question does, as the names of content networks often do.
 
 use std::hint::select_unpredictable;
 use std::sync::LazyLock;
 
-use pith_protocol::dns::{POINTER, spelled_len};
+use bytemuck::Zeroable;
+use pith_protocol::dns::{Header, POINTER};
 
 use super::bytes::{Reader, Writer};
 
 const CODES: usize = 1 << 12;
-/// Codes that start with this byte are left unused.
+/// No code starts with one of these bytes.
 const VERBATIM: u8 = 0xFF;
-/// Follows a name while it is matched. No trained symbol holds it.
-const PAD: u8 = 0xFF;
+const AS_QUESTION: u8 = 0xFE;
 
 /// The codes after the pointers and single bytes.
-pub const MAX_SYMBOLS: usize = ((VERBATIM as usize) << 4) - 512;
-pub const MAX_SYMBOL_LEN: usize = 15;
+pub const MAX_SYMBOLS: usize = ((AS_QUESTION as usize) << 4) - 512;
+pub const MAX_SYMBOL_LEN: usize = 8;
 
-/// A symbol up to this long lies in its hash slot, so matching it takes one load.
-const SHORT_LEN: usize = 6;
-const SLOT_BITS: u32 = 13;
+const SLOT_BITS: u32 = 12;
+/// The shortest symbol of each hash table, which is also how many bytes it hashes.
+const SHORT: usize = 3;
+const LONG: usize = 5;
+
+/// A name and the bytes after it, which may be anything.
+pub type Window = [u8; 256 + MAX_SYMBOL_LEN];
+
+/// One load gives all that the encoder needs to know of a candidate.
+#[derive(Clone, Copy, Zeroable)]
+struct ShortSlot {
+    word: u32,
+    choice: u16,
+    unused_bits: u16,
+}
+
+#[derive(Clone, Copy, Zeroable)]
+struct LongSlot {
+    word: u64,
+    choice: u32,
+    unused_bits: u32,
+}
 
 /// The trained symbols, one to a line, with bytes outside `!`..`~` escaped as `%XX`.
-static BUILT_IN: LazyLock<Symbols> = LazyLock::new(|| {
+static BUILT_IN: LazyLock<Box<Symbols>> = LazyLock::new(|| {
     let lines = include_str!("symbols.txt").lines().filter(|line| !line.starts_with("# "));
     let symbols: Vec<Vec<u8>> =
         lines.map(|line| percent_encoding::percent_decode_str(line).collect()).collect();
@@ -33,17 +53,16 @@ static BUILT_IN: LazyLock<Symbols> = LazyLock::new(|| {
 });
 
 /// A symbol table. It is public only so that the tool which trains one can try candidates.
+#[derive(Zeroable)]
 pub struct Symbols {
-    /// Each code's bytes, with their count in the last place.
-    text: Box<[[u8; 16]; CODES]>,
-    /// Codes below this end a name: the 256 near pointers come first.
+    words: [u64; CODES],
+    lengths: [u8; CODES],
+    /// Codes below this end a name.
     first_inner: usize,
-    /// Code and length of the best symbol of one or two bytes, by those two bytes.
-    pairs: Box<[u16; 1 << 16]>,
-    /// Length, code and bytes of symbols of three bytes, and of longer short ones by their first four.
-    short: Box<[u64; 1 << SLOT_BITS]>,
-    /// Codes of the long symbols, by their first seven bytes.
-    long: Box<[u16; 2 << SLOT_BITS]>,
+    /// The *choice*, which is code and length, of the best symbol of one or two bytes.
+    pairs: [u16; 1 << 16],
+    short: [ShortSlot; 2 << SLOT_BITS],
+    long: [LongSlot; 1 << SLOT_BITS],
 }
 
 impl Symbols {
@@ -52,39 +71,35 @@ impl Symbols {
     }
 
     /// Of two symbols with the same [`slot`](Self::slot), only one is ever used.
-    pub fn new(symbols: &[Vec<u8>]) -> Self {
+    pub fn new(symbols: &[Vec<u8>]) -> Box<Self> {
         assert!(symbols.len() <= MAX_SYMBOLS);
-        let singles = (0..=255).map(|byte| vec![byte]);
-        let (last, inner): (Vec<_>, Vec<_>) =
-            singles.chain(symbols.iter().cloned()).partition(|symbol| symbol.ends_with(&[0]));
-        let mut table = Self {
-            text: bytemuck::zeroed_box(),
-            first_inner: 256 + last.len(),
-            pairs: bytemuck::zeroed_box(),
-            short: bytemuck::zeroed_box(),
-            long: bytemuck::zeroed_box(),
-        };
         let pointers = (0..=255).map(|offset| vec![POINTER, offset]);
-        let all: Vec<Vec<u8>> = pointers.chain(last).chain(inner).collect();
+        let singles = (0..=255).map(|byte| vec![byte]);
+        let mut all: Vec<_> = singles.chain(pointers).chain(symbols.iter().cloned()).collect();
+        let is_last = |symbol: &[u8]| matches!(symbol, [.., 0] | [POINTER, _]);
+        all.sort_by_key(|symbol| !is_last(symbol));
+
+        let mut table: Box<Self> = bytemuck::zeroed_box();
+        table.first_inner = all.partition_point(|symbol| is_last(symbol));
         let mut by_length: Vec<_> = all.iter().enumerate().collect();
         by_length.sort_by_key(|(_, symbol)| symbol.len());
         for (code, symbol) in by_length {
-            table.text[code][..symbol.len()].copy_from_slice(symbol);
-            table.text[code][MAX_SYMBOL_LEN] = symbol.len() as u8;
-            let (word, choice) = (word_of(symbol), (code << 4 | symbol.len()) as u16);
-            let inline = word | u64::from(choice) << 48;
-            match symbol.len() {
-                _ if code < 256 => {}
-                1 => {
-                    (0..256).for_each(|next| table.pairs[next << 8 | word as usize] = choice);
-                    // An unused slot must still hold a true symbol.
-                    if symbol[0] == PAD {
-                        table.short.fill(inline);
-                    }
-                }
+            let (word, len) = (word_of(symbol), symbol.len());
+            (table.words[code], table.lengths[code]) = (word, len as u8);
+            let choice = (code << 4 | len) as u16;
+            let short =
+                ShortSlot { word: word as u32, choice, unused_bits: 32 - 8 * len.min(4) as u16 };
+            let long = LongSlot { word, choice: choice.into(), unused_bits: 64 - 8 * len as u32 };
+            match len {
+                1 => (0..256).for_each(|next| table.pairs[next << 8 | word as usize] = choice),
                 2 => table.pairs[word as usize] = choice,
-                3..=SHORT_LEN => table.short[Self::slot(symbol) - (1 << 16)] = inline,
-                _ => table.long[long_slot(word)] = code as u16,
+                SHORT..LONG => table.short[short_slot(word)] = short,
+                _ => table.long[long_slot(word)] = long,
+            }
+            // An unused slot must still hold a true symbol.
+            if symbol == &[0xFF] {
+                table.short.fill(short);
+                table.long.fill(long);
             }
         }
         table
@@ -94,8 +109,8 @@ impl Symbols {
     pub fn slot(symbol: &[u8]) -> usize {
         let word = word_of(symbol);
         match symbol.len() {
-            ..=2 => word as usize,
-            3..=SHORT_LEN => (1 << 16) + short_slot(word, symbol.len().min(4)),
+            ..SHORT => word as usize,
+            SHORT..LONG => (1 << 16) + short_slot(word),
             _ => (2 << 16) + long_slot(word),
         }
     }
@@ -103,95 +118,104 @@ impl Symbols {
     /// The lengths of the symbols that a name's labels are cut into.
     pub fn cut(&self, mut labels: &[u8]) -> Vec<usize> {
         let next = || {
-            let mut window = [PAD; 16];
-            let len = labels.len().min(16);
-            window[..len].copy_from_slice(&labels[..len]);
-            let (_, len) = self.best(&window);
+            let (_, len) =
+                self.best(word_of(labels) | u64::MAX.unbounded_shl(8 * labels.len() as u32));
             labels.split_off(..len).map(|_| len)
         };
         std::iter::from_fn(next).collect()
     }
 
-    /// Packs a name as a message spells it. `scratch` is any memory.
-    #[inline(always)]
+    /// Packs the name of `len` bytes that `window` starts with, and returns where `out` ends. Its
+    /// first `shared` bytes are those of the question.
+    #[inline(never)]
     pub(crate) fn pack(
         &self,
-        name: &[u8],
-        ends_in_pointer: bool,
-        scratch: &mut [u8; 288],
-        out: &mut Writer<'_>,
-    ) {
+        window: &Window,
+        len: usize,
+        shared: usize,
+        mut out: Writer<'_>,
+    ) -> usize {
         let start = out.at;
-        let labels = &name[..name.len() - 2 * usize::from(ends_in_pointer)];
-        scratch[..labels.len()].copy_from_slice(labels);
-        scratch[labels.len()..][..16].fill(PAD);
-
-        let (mut at, mut count, mut last_codes, mut recent) = (0, 0, 0, 0);
-        let mut emit = |code: usize| {
-            recent = recent << 12 | code;
-            let aligned = recent << (4 * (!count & 1));
-            out.patch(start + count * 3 / 2, (aligned as u16).to_be_bytes());
-            count += 1;
-            last_codes += usize::from(code < self.first_inner);
+        out.prefix([AS_QUESTION, shared as u8], 2 * usize::from(shared > 0));
+        let mut at = shared;
+        let mut next_code = || {
+            let (code, size) = self.best(u64::from_le_bytes(
+                *window[at % 256..].first_chunk().expect("there is slack"),
+            ));
+            at += size;
+            (code, (code < self.first_inner) | (at >= len))
         };
-        while at < labels.len() {
-            let (code, len) = self.best(scratch[at & 0xFF..][..16].try_into().expect("16 bytes"));
-            emit(code);
-            at += len;
-        }
-        if ends_in_pointer && name[labels.len()] == POINTER {
-            emit(name[labels.len() + 1].into());
-        }
-        out.at += (count * 3).div_ceil(2);
-
-        // A zero inside a label would end the name early, and a far pointer has no code.
-        let is_far = ends_in_pointer && name[labels.len()] != POINTER;
-        if last_codes != 1 || is_far || out.at - start > name.len() + 1 {
+        let last = loop {
+            let (first, is_done) = next_code();
+            out.u16((first << 4) as u16);
+            if is_done {
+                break first;
+            }
+            let (second, is_done) = next_code();
+            out.patch(out.at - 1, ((first << 12 | second) as u16).to_be_bytes());
+            out.at += 1;
+            if is_done {
+                break second;
+            }
+        };
+        // Odd bytes in a label can end the codes early, and a far pointer does not end them.
+        if last >= self.first_inner || at != len || out.at - start > len + 1 {
             out.at = start;
             out.u8(VERBATIM);
-            out.slice(name);
+            out.slice(&window[..len]);
         }
+        out.at
     }
 
     #[inline(always)]
     pub(crate) fn unpack(&self, packed: &mut Reader<'_>, out: &mut Writer<'_>) {
-        if packed.0[0] == VERBATIM {
-            std::hint::cold_path();
-            packed.u8();
-            return out.slice(packed.slice(spelled_len(packed.0)));
+        let mut two_bytes = usize::from(packed.u16());
+        if two_bytes >> 8 >= AS_QUESTION.into() {
+            if two_bytes >> 8 == VERBATIM.into() {
+                std::hint::cold_path();
+                return unpack_verbatim(two_bytes as u8, packed, out);
+            }
+            out.repeat(Header::LEN, two_bytes & 0xFF);
+            two_bytes = packed.u16().into();
         }
         let mut copy = |code: usize| {
-            let text = self.text[code];
-            out.prefix(text, text[MAX_SYMBOL_LEN].into());
+            out.prefix(self.words[code].to_le_bytes(), self.lengths[code].into());
             code < self.first_inner
         };
-        loop {
-            let two_bytes = usize::from(packed.u16());
-            if copy(two_bytes >> 4) || copy((two_bytes & 0xF) << 8 | usize::from(packed.u8())) {
-                return;
-            }
+        while !copy(two_bytes >> 4) && !copy((two_bytes & 0xF) << 8 | usize::from(packed.u8())) {
+            two_bytes = packed.u16().into();
         }
     }
 
-    /// The code and length of a long symbol that `window` starts with.
+    /// The code and length of a long symbol that `word` starts with.
     #[inline(always)]
-    fn best(&self, window: &[u8; 16]) -> (usize, usize) {
-        let word = u64::from_le_bytes(*window.first_chunk().expect("8 of 16 bytes"));
-        let code = usize::from(self.long[long_slot(word)]) % CODES;
-        let text = self.text[code];
-        let common =
-            (u128::from_le_bytes(text) ^ u128::from_le_bytes(*window)).trailing_zeros() / 8;
-        if (code != 0) & (common >= text[MAX_SYMBOL_LEN].into()) {
-            return (code, text[MAX_SYMBOL_LEN].into());
-        }
-        let mut choice = u64::from(self.pairs[word as u16 as usize]);
-        for key_len in [3, 4] {
-            let slot = self.short[short_slot(word, key_len)];
-            let matches = (word ^ slot).trailing_zeros() / 8 >= (slot >> 48) as u32 & 0xF;
-            choice = select_unpredictable(matches, slot >> 48, choice);
-        }
+    fn best(&self, word: u64) -> (usize, usize) {
+        let (short, long) = (&self.short[short_slot(word)], &self.long[long_slot(word)]);
+        let mut choice = u32::from(self.pairs[word as u16 as usize]);
+        choice = select_unpredictable(
+            (word as u32 ^ short.word).wrapping_shl(short.unused_bits.into()) == 0,
+            short.choice.into(),
+            choice,
+        );
+        choice = select_unpredictable(
+            (word ^ long.word).wrapping_shl(long.unused_bits) == 0,
+            long.choice,
+            choice,
+        );
         (choice as usize >> 4, choice as usize & 0xF)
     }
+}
+
+/// Copies a name whose first byte has been read.
+#[inline(always)]
+fn unpack_verbatim(mut len: u8, packed: &mut Reader<'_>, out: &mut Writer<'_>) {
+    while (1..POINTER).contains(&len) {
+        out.u8(len);
+        out.slice(packed.slice(len.into()));
+        len = packed.u8();
+    }
+    out.u8(len);
+    out.slice(packed.slice((len != 0).into()));
 }
 
 /// A symbol's first eight bytes as a number.
@@ -200,13 +224,13 @@ fn word_of(symbol: &[u8]) -> u64 {
 }
 
 #[inline(always)]
-fn short_slot(word: u64, key_len: usize) -> usize {
-    spread(word, key_len, SLOT_BITS)
+fn short_slot(word: u64) -> usize {
+    spread(word, SHORT, SLOT_BITS + 1)
 }
 
 #[inline(always)]
 fn long_slot(word: u64) -> usize {
-    spread(word, SHORT_LEN + 1, SLOT_BITS + 1)
+    spread(word, LONG, SLOT_BITS)
 }
 
 /// Hashes the first `len` bytes of `word`. Shifting the multiplier drops the others for free.

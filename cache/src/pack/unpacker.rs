@@ -1,6 +1,6 @@
 //! Turns runs back into records, each byte at its old offset.
 
-use pith_protocol::dns::{CLASS_IN, Layout, Section, rtype};
+use pith_protocol::dns::{CLASS_IN, Layout, Record, Section, rtype};
 
 use super::{
     COMMON_OPTS, HAS_OWNER, HAS_TTL, MAX_RUN, QUESTION_POINTER, Reader, Symbols, Writer, control,
@@ -27,7 +27,7 @@ pub fn unpack_records<'a>(
 ) -> ([u16; 3], &'a [u8]) {
     // Three counts in one register, the first section's lowest.
     let (mut counts, mut one_record) = (0_u64, 1_u64);
-    let (mut class, mut owner) = (CLASS_IN, QUESTION_POINTER);
+    let (mut class, mut owner, mut excess) = (CLASS_IN, QUESTION_POINTER, 0);
     while !packed.0.is_empty() {
         let first_byte = packed.u8();
         if first_byte >= control::EXTRA {
@@ -44,8 +44,8 @@ pub fn unpack_records<'a>(
             continue;
         }
 
-        let mut left = usize::from(first_byte) % MAX_RUN;
-        counts += one_record * (left as u64 + 1);
+        let count = usize::from(first_byte) % MAX_RUN + 1;
+        counts += one_record * count as u64;
         if first_byte & HAS_OWNER == 0 {
             out.array(owner);
         } else {
@@ -53,52 +53,56 @@ pub fn unpack_records<'a>(
             symbols.unpack(&mut packed, out);
             owner = pointer_to(out.since(start), start);
         }
-        let excess = if first_byte & HAS_TTL == 0 { 0 } else { packed.varint() };
-        let ttl = ttls.base.wrapping_add(excess * u32::from(ttls.add_excess));
-        let kind = first_byte >> 5;
-        let rtype = match kind {
-            kind::OTHER => packed.varint() as u16,
-            _ => [rtype::A, rtype::AAAA, rtype::CNAME, rtype::SOA, qtype, rtype::RRSIG]
-                [usize::from(kind)],
+        let mut ttl = ttls.base;
+        if first_byte & HAS_TTL != 0 {
+            excess = Some(packed.varint()).filter(|&new| new != 0).unwrap_or(excess);
+            ttl = ttl.wrapping_add(excess * u32::from(ttls.add_excess));
+        }
+        let fixed = |rtype: u16| {
+            (u64::from(rtype) << 48 | u64::from(class) << 32 | u64::from(ttl)).to_be_bytes()
         };
-        let fixed =
-            (u64::from(rtype) << 48 | u64::from(class) << 32 | u64::from(ttl)).to_be_bytes();
 
-        // Writes each record's data with `$data`, and what stands between them.
-        macro_rules! run {
-            ($data:block) => {
-                loop {
-                    out.array(fixed);
-                    $data
-                    if left == 0 {
-                        break;
-                    }
-                    left -= 1;
-                    out.array(owner);
-                }
-            };
-        }
-        match kind {
-            kind::A => run!({
+        // Each record is written with the next one's owner, and the last owner is taken back.
+        let kind = first_byte >> 5;
+        if kind == kind::A {
+            for &address in packed.slice(4 * count).as_chunks::<4>().0 {
+                out.array(fixed(rtype::A));
                 out.u16(4);
-                out.array::<4>(packed.array());
-            }),
-            kind::AAAA => run!({
-                out.u16(16);
-                out.array::<16>(packed.array());
-            }),
-            _ => run!({
-                out.at += 2;
+                out.array(address);
+                out.array(owner);
+            }
+        } else if kind == kind::CNAME {
+            for _ in 0..count {
+                out.prefix(fixed(rtype::CNAME), Record::FIXED_LEN);
                 let start = out.at;
-                if kind == kind::CNAME {
-                    symbols.unpack(&mut packed, out);
-                    owner = pointer_to(out.since(start), start);
-                } else {
-                    other_data(symbols, rtype, class, &mut packed, out);
-                }
+                symbols.unpack(&mut packed, out);
                 out.patch(start - 2, ((out.at - start) as u16).to_be_bytes());
-            }),
+                owner = pointer_to(out.since(start), start);
+                out.array(owner);
+            }
+        } else if kind == kind::AAAA {
+            for &address in packed.slice(16 * count).as_chunks::<16>().0 {
+                out.array(fixed(rtype::AAAA));
+                out.u16(16);
+                out.array(address);
+                out.array(owner);
+            }
+        } else {
+            let rtype = match kind {
+                kind::SOA => rtype::SOA,
+                kind::NS => rtype::NS,
+                kind::ASKED => qtype,
+                _ => packed.varint() as u16,
+            };
+            for _ in 0..count {
+                out.prefix(fixed(rtype), Record::FIXED_LEN);
+                let start = out.at;
+                other_data(symbols, rtype, class, &mut packed, out);
+                out.patch(start - 2, ((out.at - start) as u16).to_be_bytes());
+                out.array(owner);
+            }
         }
+        out.at -= owner.len();
     }
     ([0, 16, 32].map(|shift| (counts >> shift) as u16), packed.0)
 }

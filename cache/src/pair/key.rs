@@ -87,7 +87,7 @@ impl<'a> StoredKey<'a> {
     #[inline(always)]
     pub fn write_to(&self, hasher: &mut impl Hasher) {
         hasher.write(self.bytes);
-        hasher.write_u8(self.tag);
+        hasher.write_u128(self.tag.into());
     }
 
     /// Whether `body` is this key's entry.

@@ -5,6 +5,8 @@
 mod key;
 mod value;
 
+use std::hash::Hasher;
+
 pub use key::{DATABASES, MAX_PAIR_KEY, PairKey};
 pub(crate) use key::{StoredKey, database_of};
 pub(crate) use value::{Form, stale_at, unpack_value};
@@ -39,7 +41,9 @@ impl Shard {
     #[inline(always)]
     pub fn prepare_pair<'a>(&self, key: &'a PairKey<'_>) -> PreparedPair<'a> {
         let key = key.stored();
-        let hash = self.store.contents.hash_with(|hasher| key.write_to(hasher));
+        let mut hasher = self.store.contents.hasher();
+        key.write_to(&mut hasher);
+        let hash = hasher.finish();
         self.store.prefetch_bucket(hash);
         PreparedPair { key, hash }
     }
@@ -94,7 +98,7 @@ impl Shard {
             return Ok(());
         }
         let form = Form::of(value, message.as_ref());
-        let mut out = Writer::new(&mut self.packed[..], 0);
+        let mut out = Writer::new(&mut self.packed, 0);
         key.key.write(form, &mut out);
         value::pack(&mut self.packer, value, message.as_ref(), &mut out);
         let len = out.at;

@@ -8,7 +8,9 @@
 //!
 //! Unbound's trailer is two big-endian u64s: when the value was stored, and when it expires.
 
-use pith_protocol::dns::{CLASS_IN, Flags, Header, MAX_MESSAGE, Message, Parser, rcode, rtype};
+use pith_protocol::dns::{
+    CLASS_IN, Flags, Header, MAX_MESSAGE, Message, Parser, Record, rcode, rtype,
+};
 
 use super::StoredKey;
 use crate::pack::{Buffer, Packer, Reader, Symbols, Ttls, Writer, qtype, unpack_records};
@@ -123,8 +125,8 @@ pub fn pack(
     if base != lifetime {
         out.varint(base);
     }
-    packer.whole_name(question.name.as_bytes(), out);
-    packer.records(message, message.records(), |record| record.ttl.wrapping_sub(base), tail, out);
+    let excess = |record: &Record| record.ttl.wrapping_sub(base);
+    packer.message(message, question.name.as_bytes(), message.records(), excess, tail, out);
 }
 
 /// Writes the value that follows a pair's key, and returns its length.

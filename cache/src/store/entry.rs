@@ -63,7 +63,8 @@ impl<'a> Entry<'a> {
 
 /// A header that is ready to be written.
 pub struct Header {
-    bytes: [u8; MAX_HEADER],
+    word: u32,
+    deadline: u32,
     pub len: usize,
 }
 
@@ -77,31 +78,24 @@ impl Header {
             _ => LONG_DEADLINE,
         };
         let word = length | u32::from(meta.hits) << 8 | u32::from(meta.mark) << 10 | deadline << 12;
-        let mut header = Self { bytes: [0; MAX_HEADER], len: 0 };
-        header.push(word, SHORT);
-        if length == LONG_LENGTH {
-            header.push(body_len as u32, 3);
-        }
-        if deadline == LONG_DEADLINE {
-            header.push(meta.deadline, 4);
-        }
-        header
+        let len = SHORT
+            + 3 * usize::from(length == LONG_LENGTH)
+            + 4 * usize::from(deadline == LONG_DEADLINE);
+        Self { word, deadline: meta.deadline, len }
     }
 
     /// Writes header and body at the start of `bytes`.
     #[inline(always)]
     pub fn write(&self, body: &[u8], bytes: &mut [u8]) {
-        match self.len {
-            SHORT => bytes[..SHORT].copy_from_slice(&self.bytes[..SHORT]),
-            len => bytes[..len].copy_from_slice(&self.bytes[..len]),
+        let (header, rest) = bytes.split_at_mut(self.len);
+        header[..SHORT].copy_from_slice(&self.word.to_le_bytes());
+        if self.word & 0xFF == LONG_LENGTH {
+            header[SHORT..][..3].copy_from_slice(&body.len().to_le_bytes()[..3]);
         }
-        bytes[self.len..][..body.len()].copy_from_slice(body);
-    }
-
-    #[inline(always)]
-    fn push(&mut self, value: u32, len: usize) {
-        self.bytes[self.len..][..4].copy_from_slice(&value.to_le_bytes());
-        self.len += len;
+        if self.word >> 12 == LONG_DEADLINE {
+            header[self.len - 4..].copy_from_slice(&self.deadline.to_le_bytes());
+        }
+        rest[..body.len()].copy_from_slice(body);
     }
 }
 

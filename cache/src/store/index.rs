@@ -27,6 +27,7 @@ pub struct Index {
     /// Slots that found no room near their home. Nearly always empty.
     overflow: Vec<(u64, Place)>,
     len: usize,
+    version: u64,
     /// The lengths that the current size suits.
     comfortable: Range<usize>,
     min_pages: usize,
@@ -49,6 +50,7 @@ impl Index {
             resizing: false,
             overflow: Vec::new(),
             len: 0,
+            version: 0,
             comfortable: 0..0,
             min_pages,
             position_bits,
@@ -60,6 +62,12 @@ impl Index {
 
     pub fn len(&self) -> usize {
         self.len
+    }
+
+    /// Changes whenever a key is added, removed or moved in the log.
+    #[inline(always)]
+    pub fn version(&self) -> u64 {
+        self.version
     }
 
     pub fn buckets(&self) -> usize {
@@ -87,12 +95,14 @@ impl Index {
     #[inline]
     pub fn insert(&mut self, hash: u64, place: Place) {
         self.len += 1;
+        self.version += 1;
         self.place(self.position(hash), place);
     }
 
     #[inline]
     pub fn update(&mut self, hash: u64, old: Place, new: Option<Place>) {
         let position = self.position(hash);
+        self.version += 1;
         self.len -= usize::from(new.is_none());
         if self.tables[usize::from(position < self.moved)].update(position, old, new) {
             return;

@@ -124,7 +124,7 @@ impl Log {
     }
 
     /// Adds an entry to the queue's open segment. Takes at most one page from the pool.
-    #[inline]
+    #[inline(always)]
     pub fn append(
         &mut self,
         queue: Queue,

@@ -2,6 +2,7 @@
 
 mod bucket;
 mod entry;
+mod ghosts;
 mod index;
 mod log;
 mod pages;
@@ -12,6 +13,7 @@ pub use entry::{Entry, MAX_HITS, Meta, NEVER};
 pub use log::{Place, Times};
 pub use pages::PAGE;
 
+use ghosts::Ghosts;
 use index::Index;
 use log::{Log, Queue};
 use pages::Pool;
@@ -38,6 +40,7 @@ pub struct Store<C> {
     pub contents: C,
     index: Index,
     log: Log,
+    ghosts: Ghosts,
     pool: Pool,
     pages: usize,
     reclaimer: Reclaimer,
@@ -45,6 +48,17 @@ pub struct Store<C> {
     moving: Vec<u8>,
     pub evictions: u64,
     pub expirations: u64,
+}
+
+/// What the index said of a hash, which holds until the index changes.
+#[derive(Clone, Copy)]
+pub struct Glimpse {
+    place: Option<Place>,
+    version: u64,
+}
+
+impl Glimpse {
+    pub const NONE: Self = Self { place: None, version: u64::MAX };
 }
 
 /// Where the store's memory is, in bytes.
@@ -59,12 +73,13 @@ pub struct Usage {
 
 impl<C: Contents> Store<C> {
     pub fn new(budget: usize, contents: C) -> Self {
-        let pages = budget / PAGE;
+        let pages = (budget - budget / 64) / PAGE;
         let mut pool = Pool::new(pages);
         Self {
             contents,
             index: Index::new(budget, &mut pool),
             log: Log::new(pages),
+            ghosts: Ghosts::new(budget - pages * PAGE),
             pool,
             pages,
             reclaimer: Reclaimer::default(),
@@ -95,9 +110,22 @@ impl<C: Contents> Store<C> {
 
     /// Starts loading the first entry that may have this hash.
     #[inline(always)]
-    pub fn prefetch_entry(&self, hash: u64) {
-        if let Some(place) = self.index.find(hash, Some) {
-            self.log.prefetch(place);
+    pub fn prefetch_entry(&self, hash: u64) -> Glimpse {
+        let place = self.index.find(hash, Some);
+        match place {
+            Some(place) => self.log.prefetch(place),
+            None => self.ghosts.prefetch(hash),
+        }
+        Glimpse { place, version: self.index.version() }
+    }
+
+    /// The first entry that may have this hash.
+    #[inline(always)]
+    pub fn first(&self, hash: u64, glimpse: Glimpse) -> Option<Place> {
+        if glimpse.version == self.index.version() {
+            glimpse.place
+        } else {
+            self.prefetch_entry(hash).place
         }
     }
 
@@ -148,6 +176,9 @@ impl<C: Contents> Store<C> {
         let Some((old, hits)) =
             self.find(hash, |entry| has_key(entry.body).then_some(entry.meta.hits))
         else {
+            if self.ghosts.has(hash) {
+                queue = Queue::MAIN;
+            }
             let place = self.log.append(queue, body, meta, times, now, &mut self.pool);
             self.index.insert(hash, place);
             return self.contents.added(body);

@@ -1,7 +1,7 @@
 //! Frees pages, a few entries at a time: by eviction, compaction and expiry.
 //!
 //! Eviction follows S3-FIFO. New entries go to probation. At its end, those that were hit move to
-//! the main queue and the rest go. The main queue is only visited when it has outgrown its share,
+//! the main queue and the rest leave a ghost. The main queue is only visited when it has outgrown its share,
 //! so names that are asked once cannot push anything out of it.
 
 use super::log::{PROBATION_QUEUES, Queue, Waste};
@@ -193,6 +193,7 @@ impl<C: Contents> Store<C> {
             } else {
                 hash = self.contents.hash(entry.body);
                 self.index.prefetch(hash);
+                self.ghosts.prefetch(hash);
             }
             group[len] = (place, hash, fate);
             len += 1;
@@ -211,6 +212,9 @@ impl<C: Contents> Store<C> {
                     } else {
                         &mut self.evictions
                     } += 1;
+                    if matches!(fate, Fate::Evicted) && queue != Queue::MAIN {
+                        self.ghosts.add(hash);
+                    }
                     self.contents.removed(self.log.entry(place).body);
                     self.index.update(hash, place, None);
                     // A segment that is about to be freed is never read before `pass.at` again.

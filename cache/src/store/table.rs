@@ -76,7 +76,9 @@ impl Table {
                 tagged &= tagged - 1;
             }
             // Had the key come this far, it would have taken that slot.
-            if bucket.distance(bucket.nearest()) < distance {
+            if bucket.vacancy().is_some()
+                || (distance > 1 && bucket.distance(bucket.nearest()) < distance)
+            {
                 break;
             }
         }

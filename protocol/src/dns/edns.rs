@@ -46,14 +46,17 @@ impl<'a> Edns<'a> {
         Self { udp_size: Self::SAFE_UDP_SIZE, extended_rcode: 0, version: 0, dnssec_ok, options }
     }
 
-    /// Reads an OPT record, unless one of its options is cut short.
     #[inline]
-    pub(super) fn of(record: &Record, options: &'a [u8]) -> Option<Self> {
+    pub(super) fn of(record: &Record, options: &'a [u8]) -> Self {
         let [extended_rcode, version, ..] = record.ttl.to_be_bytes();
         let dnssec_ok = record.ttl & DNSSEC_OK != 0;
-        let edns = Self { udp_size: record.class, extended_rcode, version, dnssec_ok, options };
-        let whole: usize = edns.iter().map(|(_, value)| 4 + value.len()).sum();
-        (whole == options.len()).then_some(edns)
+        Self { udp_size: record.class, extended_rcode, version, dnssec_ok, options }
+    }
+
+    /// Whether no option is cut short.
+    #[inline]
+    pub(super) fn is_whole(&self) -> bool {
+        self.iter().map(|(_, value)| 4 + value.len()).sum::<usize>() == self.options.len()
     }
 
     /// Each option's code and value.

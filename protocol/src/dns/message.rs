@@ -59,6 +59,8 @@ pub struct Record {
     pub rtype: u16,
     pub class: u16,
     pub ttl: u32,
+    /// Whether it is an address that differs from the record before it in nothing else.
+    pub repeats: bool,
     pub(super) start: u16,
     pub(super) data_start: u16,
     pub(super) end: u16,
@@ -93,7 +95,8 @@ pub struct Message<'a> {
     pub(super) header: Header,
     pub(super) question: Question<'a>,
     pub(super) records: &'a [Record],
-    pub(super) edns: Option<Edns<'a>>,
+    /// An index into `records`.
+    pub(super) opt: Option<u16>,
     pub(super) has_stray_pointer: bool,
 }
 
@@ -121,7 +124,8 @@ impl<'a> Message<'a> {
 
     #[inline]
     pub fn edns(&self) -> Option<Edns<'a>> {
-        self.edns
+        let record = &self.records[usize::from(self.opt?)];
+        Some(Edns::of(record, self.data(record)))
     }
 
     /// Whether a pointer leads anywhere but to a label of an earlier name. Changing a TTL, the

@@ -16,6 +16,12 @@ impl<'a> Name<'a> {
     pub const MAX_LEN: usize = 255;
     pub const ROOT: Name<'static> = Name(&[0]);
 
+    /// `wire` has been checked.
+    #[inline(always)]
+    pub(super) fn trusted(wire: &'a [u8]) -> Self {
+        Self(wire)
+    }
+
     /// Takes all of `wire` as one name.
     #[inline]
     pub fn new(wire: &'a [u8]) -> Result<Self, DnsError> {
@@ -62,12 +68,39 @@ impl<'a> Name<'a> {
     #[inline(always)]
     pub fn with_lowercase<T>(self, read: impl FnOnce(&[u8]) -> T) -> T {
         let copy;
-        read(if may_have_uppercase(self.0) {
+        read(if self.may_have_uppercase() {
             copy = self.to_lowercase();
             copy.as_name().0
         } else {
             self.0
         })
+    }
+
+    /// A quick test, which a few characters besides the capitals pass too.
+    #[inline(always)]
+    pub fn may_have_uppercase(self) -> bool {
+        let (bytes, in_range) = (self.0, |word: u64| word & !(word << 1) & 0x4040_4040_4040_4040);
+        let Some(last) = bytes.len().checked_sub(8) else {
+            return bytes.iter().any(u8::is_ascii_uppercase);
+        };
+        // Four overlapping words cover most names, with no loop whose end could be mispredicted.
+        let word = |at: usize| {
+            in_range(u64::from_ne_bytes(bytes[at.min(last)..][..8].try_into().expect("8 bytes")))
+        };
+        let mut found = word(0) | word(8) | word(16) | word(last);
+        let mut at = 24;
+        while at < last {
+            found |= word(at) | word(at + 8) | word(at + 16);
+            at += 24;
+        }
+        found != 0
+    }
+
+    /// Whether `wire` is this name, in any letter case.
+    #[inline(always)]
+    pub fn is_spelled_by(self, wire: &[u8]) -> bool {
+        // A length byte is under 64, so it is never taken for a letter.
+        self.0 == wire || self.0.eq_ignore_ascii_case(wire)
     }
 
     pub fn to_lowercase(self) -> NameBuf {
@@ -81,19 +114,6 @@ impl<'a> Name<'a> {
         name.push(self.0);
         name
     }
-}
-
-/// Tests eight bytes at a time for the range 0x40..0x60, which holds the capitals.
-#[inline]
-fn may_have_uppercase(bytes: &[u8]) -> bool {
-    let Some(last) = bytes.last_chunk::<8>() else {
-        return bytes.iter().any(u8::is_ascii_uppercase);
-    };
-    let in_range = |chunk: &[u8; 8]| {
-        let word = u64::from_ne_bytes(*chunk);
-        word & !(word << 1) & 0x4040_4040_4040_4040
-    };
-    bytes.as_chunks().0.iter().fold(in_range(last), |found, chunk| found | in_range(chunk)) != 0
 }
 
 /// How many bytes the possibly compressed name at the start of `wire` takes there.
@@ -114,8 +134,7 @@ pub fn spelled_len(wire: &[u8]) -> usize {
 impl PartialEq for Name<'_> {
     #[inline]
     fn eq(&self, other: &Self) -> bool {
-        // A length byte is under 64, so it is never taken for a letter.
-        self.0 == other.0 || self.0.eq_ignore_ascii_case(other.0)
+        self.is_spelled_by(other.0)
     }
 }
 

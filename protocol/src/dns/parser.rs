@@ -3,23 +3,30 @@
 use super::layout::after_string;
 use super::message::{follow_name, pointer_target};
 use super::{
-    DnsError, Edns, Header, Layout, MAX_MESSAGE, Message, Name, POINTER, Question, Record, Section,
-    rtype, u16_at,
+    CLASS_IN, DnsError, Edns, Header, Layout, MAX_MESSAGE, Message, Name, POINTER, Question,
+    Record, Section, rtype, u16_at,
 };
-
-/// A pointer has 14 bits.
-const REACHABLE: usize = 1 << 14;
 
 /// Parses messages. Keep one and reuse it: it allocates only for a message larger than any before.
 #[derive(Debug, Default)]
 pub struct Parser {
     records: Vec<Record>,
-    /// One bit for each offset at which a label of an already checked name starts.
-    labels: Vec<u64>,
+    /// For each offset, the stamp of the last message in which a label started there.
+    labels: Vec<u8>,
+    stamp: u8,
+}
+
+/// What is known of the names so far.
+struct Names<'a> {
+    /// As long as the message.
+    labels: &'a mut [u8],
+    stamp: u8,
     /// Bytes of labels so far. A regular name is made of these, each at most once.
     spelled: usize,
-    has_stray_pointer: bool,
 }
+
+/// More than `spelled` can count to. It marks a message in which every name must be followed.
+const STRAY: usize = 1 << 20;
 
 impl Parser {
     pub fn new() -> Self {
@@ -27,7 +34,7 @@ impl Parser {
     }
 
     /// Parses all of `wire` as one message.
-    #[inline]
+    #[inline(always)]
     pub fn parse<'a>(&'a mut self, wire: &'a [u8]) -> Result<Message<'a>, DnsError> {
         if wire.len() > MAX_MESSAGE {
             return Err(DnsError::TooLong { len: wire.len() });
@@ -40,101 +47,170 @@ impl Parser {
     }
 
     /// Parses the message that `wire` starts with, whatever follows it.
-    #[inline]
+    #[inline(always)]
     pub fn parse_prefix<'a>(&'a mut self, wire: &'a [u8]) -> Result<Message<'a>, DnsError> {
         let wire = &wire[..wire.len().min(MAX_MESSAGE)];
+        let header = Header::read(wire)?;
+        let Outline { name_end, end, opt, has_stray_pointer } = self.outline(wire)?;
+        let (name, fixed) =
+            (Name::trusted(&wire[Header::LEN..name_end.into()]), &wire[name_end.into()..][..4]);
+        let question = Question { name, qtype: u16_at(fixed, 0), qclass: u16_at(fixed, 2) };
+        Ok(Message {
+            wire: &wire[..end.into()],
+            header,
+            question,
+            records: &self.records,
+            opt,
+            has_stray_pointer,
+        })
+    }
+
+    fn outline(&mut self, wire: &[u8]) -> Result<Outline, DnsError> {
         let header = Header::read(wire)?;
         if header.questions != 1 {
             return Err(DnsError::QuestionCount { count: header.questions });
         }
-        self.reset(wire.len());
-        let question = Question::read(wire, Header::LEN)?;
-        let mut at = self.name(wire, Header::LEN)? + 4;
-        let mut edns = None;
-        for (section, count) in Section::ALL.into_iter().zip(header.records) {
-            for _ in 0..count {
-                let record = self.record(wire, at, section)?;
+        self.stamp = self.stamp.wrapping_add(1);
+        if self.stamp == 0 || self.labels.len() < wire.len() {
+            self.labels.clear();
+            self.labels.resize(wire.len().next_power_of_two().max(512), 0);
+            self.stamp = 1;
+        }
+        let mut names =
+            Names { labels: &mut self.labels[..wire.len()], stamp: self.stamp, spelled: 0 };
+        let name_end = names.check(wire, Header::LEN)?;
+        if names.spelled >= STRAY {
+            return Err(DnsError::BadLabel { at: name_end - 2 });
+        }
+        let mut at = name_end + 4;
+        if at > wire.len() {
+            return Err(DnsError::Cut { at: name_end });
+        }
+
+        self.records.clear();
+        let mut opt = None;
+        for (section, mut left) in Section::ALL.into_iter().zip(header.records) {
+            while left > 0 {
+                let mut record = names.record(wire, at, section)?;
                 if record.rtype == rtype::OPT {
-                    let fits = section == Section::Additional && wire[at] == 0 && edns.is_none();
-                    edns = Edns::of(&record, &wire[record.data_span()]).filter(|_| fits);
-                    edns.ok_or(DnsError::BadOpt { at })?;
+                    let is_whole = Edns::of(&record, &wire[record.data_span()]).is_whole();
+                    if section != Section::Additional || wire[at] != 0 || opt.is_some() || !is_whole
+                    {
+                        return Err(DnsError::BadOpt { at });
+                    }
+                    opt = Some(self.records.len() as u16);
                 }
-                at = record.end.into();
-                self.records.push(record);
+                loop {
+                    self.records.push(record);
+                    (at, left) = (record.end.into(), left - 1);
+                    match repeat_of(&record, wire) {
+                        Some(next) if left > 0 => record = next,
+                        _ => break,
+                    }
+                }
             }
         }
-        let Self { records, has_stray_pointer, .. } = self;
-        let has_stray_pointer = *has_stray_pointer;
-        Ok(Message { wire: &wire[..at], header, question, records, edns, has_stray_pointer })
+        Ok(Outline {
+            name_end: name_end as u16,
+            end: at as u16,
+            opt,
+            has_stray_pointer: names.spelled >= STRAY,
+        })
     }
+}
 
-    #[inline]
-    fn reset(&mut self, len: usize) {
-        self.records.clear();
-        self.labels.clear();
-        // Most messages take the first branch, which needs no call to memset.
-        match len {
-            ..=256 => self.labels.extend([0; 4]),
-            _ => self.labels.resize(len.min(REACHABLE).div_ceil(64), 0),
-        }
-        self.spelled = 0;
-        self.has_stray_pointer = false;
-    }
+/// The next record, if it is one more address after the same pointer and fixed fields.
+#[inline(always)]
+fn repeat_of(record: &Record, wire: &[u8]) -> Option<Record> {
+    const HEAD: usize = 2 + Record::FIXED_LEN;
+    let (this, size) = (record.span(), record.end - record.start);
+    let next = wire.get(this.end..this.end + this.len())?;
+    let is_address =
+        matches!(record.rtype, rtype::A | rtype::AAAA) & (record.owner_span().len() == 2);
+    (is_address && next[..HEAD] == wire[this.start..][..HEAD]).then(|| Record {
+        repeats: true,
+        start: record.end,
+        data_start: record.data_start + size,
+        end: record.end + size,
+        ..*record
+    })
+}
 
-    #[inline]
+struct Outline {
+    name_end: u16,
+    end: u16,
+    opt: Option<u16>,
+    has_stray_pointer: bool,
+}
+
+impl Names<'_> {
+    #[inline(always)]
     fn record(&mut self, wire: &[u8], start: usize, section: Section) -> Result<Record, DnsError> {
-        let at = self.name(wire, start)?;
+        let at = self.check(wire, start)?;
         let data_start = at + Record::FIXED_LEN;
         let fixed = wire.get(at..data_start).ok_or(DnsError::Cut { at })?;
-        let (rtype, class) = (u16_at(fixed, 0), u16_at(fixed, 2));
+        let (rtype, class, len) = (u16_at(fixed, 0), u16_at(fixed, 2), u16_at(fixed, 8));
         let ttl = u32::from_be_bytes([fixed[4], fixed[5], fixed[6], fixed[7]]);
-        let end = data_start + usize::from(u16_at(fixed, 8));
-        let data = wire.get(data_start..end).ok_or(DnsError::Cut { at: data_start })?;
+        let end = data_start + usize::from(len);
+        let wire = wire.get(..end).ok_or(DnsError::Cut { at: data_start })?;
 
-        let layout = Layout::of(rtype, class, data);
-        let mut at = data_start + layout.prefix;
-        for _ in 0..layout.names {
-            at = self.name(&wire[..end], at)?;
-        }
-        while rtype == rtype::TXT && at < end {
-            at = after_string(wire, at);
-        }
-        if at > end || layout.suffix.is_some_and(|suffix| at + suffix != end) {
+        // The commonest types go first, because a jump by type is hard to predict.
+        let is_address = ((rtype, len) == (rtype::A, 4)) | ((rtype, len) == (rtype::AAAA, 16));
+        let fits = (is_address & (class == CLASS_IN))
+            || match rtype {
+                rtype::CNAME => self.check(wire, data_start)? == end,
+                _ => self.check_data(wire, data_start, rtype, class)?,
+            };
+        if !fits {
             return Err(DnsError::BadData { at: data_start, rtype });
         }
         let (start, data_start, end) = (start as u16, data_start as u16, end as u16);
-        Ok(Record { section, rtype, class, ttl, start, data_start, end })
+        Ok(Record { section, rtype, class, ttl, repeats: false, start, data_start, end })
+    }
+
+    /// Whether the data from `start` to the end of `wire` has the shape of its type.
+    #[inline(always)]
+    fn check_data(
+        &mut self,
+        wire: &[u8],
+        start: usize,
+        rtype: u16,
+        class: u16,
+    ) -> Result<bool, DnsError> {
+        let layout = Layout::of(rtype, class, &wire[start..]);
+        let mut at = start + layout.prefix;
+        for _ in 0..layout.names {
+            at = self.check(wire, at)?;
+        }
+        while rtype == rtype::TXT && at < wire.len() {
+            at = after_string(wire, at);
+        }
+        Ok(layout.suffix.map_or(at <= wire.len(), |suffix| at + suffix == wire.len()))
     }
 
     /// Checks the name at `start`, and returns where it ends.
     #[inline(always)]
-    fn name(&mut self, wire: &[u8], start: usize) -> Result<usize, DnsError> {
-        let mut at = start;
-        let end = loop {
-            let size = *wire.get(at).ok_or(DnsError::Cut { at: start })?;
-            if size >= POINTER {
-                let target = pointer_target(wire, at)?;
-                let is_label =
-                    self.labels.get(target / 64).is_some_and(|w| w >> (target % 64) & 1 != 0);
-                self.has_stray_pointer |= target >= start || !is_label;
-                break at + 2;
-            }
-            if size >= 64 {
-                return Err(DnsError::BadLabel { at });
-            }
-            // The root of an OPT record is no target, since that record is dropped.
-            if let Some(word) = self.labels.get_mut(at / 64) {
-                *word |= u64::from(size != 0) << (at % 64);
-            }
+    fn check(&mut self, wire: &[u8], start: usize) -> Result<usize, DnsError> {
+        let size_at = |at: usize| wire.get(at).copied().ok_or(DnsError::Cut { at: start });
+        let (mut at, mut size) = (start, size_at(start)?);
+        // A root label is no target, since that of an OPT record is dropped.
+        while let 1..64 = size {
+            self.labels[at] = self.stamp;
             at += 1 + usize::from(size);
-            if size == 0 {
-                break at;
-            }
-        };
+            size = size_at(at)?;
+        }
         self.spelled += at - start;
-        if self.has_stray_pointer || self.spelled > Name::MAX_LEN {
+        if size >= POINTER {
+            let target = pointer_target(wire, at)?;
+            if target >= start || self.labels[target] != self.stamp {
+                self.spelled |= STRAY;
+            }
+        } else if size != 0 {
+            return Err(DnsError::BadLabel { at });
+        }
+        if self.spelled >= Name::MAX_LEN {
             follow_name(wire, start, |_| {})?;
         }
-        Ok(end)
+        Ok(at + 1 + usize::from(size != 0))
     }
 }
