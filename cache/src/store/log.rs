@@ -52,7 +52,7 @@ pub struct Segment {
 /// How much of a segment is dead. The order is that of compaction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Waste {
-    Most,
+    Much,
     Some,
     Little,
 }
@@ -75,8 +75,8 @@ impl Segment {
     #[inline]
     fn waste(&self) -> Waste {
         match (self.used - self.live) as usize {
-            _ if self.live == 0 => Waste::Most,
-            dead if dead > PAGE / 2 => Waste::Most,
+            _ if self.live == 0 => Waste::Much,
+            dead if dead > PAGE / 3 => Waste::Much,
             dead if dead > PAGE / 6 => Waste::Some,
             _ => Waste::Little,
         }

@@ -73,7 +73,7 @@ pub struct Usage {
 
 impl<C: Contents> Store<C> {
     pub fn new(budget: usize, contents: C) -> Self {
-        let pages = (budget - budget / 64) / PAGE;
+        let pages = (budget - budget / 48) / PAGE;
         let mut pool = Pool::new(pages);
         Self {
             contents,
@@ -177,7 +177,7 @@ impl<C: Contents> Store<C> {
             self.find(hash, |entry| has_key(entry.body).then_some(entry.meta.hits))
         else {
             if self.ghosts.has(hash) {
-                queue = Queue::MAIN;
+                (queue, meta.hits) = (Queue::MAIN, 1);
             }
             let place = self.log.append(queue, body, meta, times, now, &mut self.pool);
             self.index.insert(hash, place);

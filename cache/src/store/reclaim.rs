@@ -67,7 +67,7 @@ impl<C: Contents> Store<C> {
     #[inline(always)]
     pub(super) fn make_room(&mut self, size: usize, now: u32) {
         if self.pool.available() < LOW
-            || self.log.wasteful(Waste::Most).is_some()
+            || self.log.wasteful(Waste::Much).is_some()
             || self.is_freeing()
         {
             self.reclaim(size * PACE, now);
@@ -112,7 +112,7 @@ impl<C: Contents> Store<C> {
 
     fn start_freeing(&mut self, now: u32) -> Option<Pass> {
         let is_low = self.pool.available() < LOW;
-        let (job, id) = match self.log.wasteful(if is_low { Waste::Some } else { Waste::Most }) {
+        let (job, id) = match self.log.wasteful(if is_low { Waste::Some } else { Waste::Much }) {
             Some(id) => (Job::Compact, id),
             None if is_low => self.choose_victim(now)?,
             None => return None,
