@@ -1,0 +1,71 @@
+//! Serving stale answers (RFC 8767).
+
+use std::time::Duration;
+
+use pith_protocol::dns::option;
+use pith_tests::messages::{answer, first_record, name};
+use pith_tests::resolvers::free_address;
+use pith_tests::wait_until;
+
+use crate::front::{Front, Way, a, both_ways, options};
+use crate::tier::Tier;
+use crate::upstream::Upstream;
+
+both_ways!(
+    servfail_does_not_displace_a_stale_answer,
+    a_prompt_upstream_is_preferred_to_a_stale_answer,
+    a_slow_upstream_is_asked_once_while_a_crowd_gets_the_stale_answer,
+);
+
+/// A tier whose one entry, for `slow.test`, has expired.
+fn stale(way: Way) -> (Upstream, Tier, Front) {
+    let upstream = Upstream::with_ttl(1);
+    let (tier, front) = way.start(&upstream);
+    front.addresses("slow.test");
+    tier.wait_until_stale(&a(&name("slow.test")));
+    upstream.change(|key| answer(key, 300, &[192, 0, 2, 2]));
+    (upstream, tier, front)
+}
+
+#[track_caller]
+fn assert_stale(way: Way, reply: &[u8]) {
+    assert_eq!(first_record(reply), (30, vec![192, 0, 2, 1]));
+    if way == Way::Proxy {
+        assert_eq!(options(reply), [(option::EXTENDED_ERROR, vec![0, 3])]);
+    }
+}
+
+fn servfail_does_not_displace_a_stale_answer(way: Way) {
+    let (upstream, _tier, front) = stale(way);
+    upstream.fail();
+    (0..3).for_each(|_| assert_stale(way, &front.ask(&a(&name("slow.test")))));
+    assert_eq!(upstream.count(), 2);
+}
+
+fn a_prompt_upstream_is_preferred_to_a_stale_answer(way: Way) {
+    let (_upstream, _tier, front) = stale(way);
+    assert_eq!(front.addresses("slow.test"), ["192.0.2.2"]);
+}
+
+fn a_slow_upstream_is_asked_once_while_a_crowd_gets_the_stale_answer(way: Way) {
+    let (upstream, tier, _) = stale(way);
+    let front = match way {
+        Way::Proxy => Front::Proxy(tier.proxy(upstream.address, &["--stale-after", "50ms"])),
+        Way::Client => {
+            let client = tier.client_with(|config| config.stale_after = Duration::from_millis(50));
+            Front::Client(client, upstream.address)
+        }
+    };
+    upstream.hold();
+    front.send(&a(&name("slow.test")), 100)().iter().for_each(|reply| assert_stale(way, reply));
+    upstream.release();
+    wait_until("the late answer is served", || front.addresses("slow.test") == ["192.0.2.2"]);
+    assert_eq!(upstream.count(), 2);
+}
+
+#[test]
+fn a_proxy_whose_upstream_is_down_serves_stale_answers() {
+    let (_upstream, tier, _) = stale(Way::Client);
+    let front = Front::Proxy(tier.proxy(free_address(), &[]));
+    assert_stale(Way::Proxy, &front.ask(&a(&name("slow.test"))));
+}
