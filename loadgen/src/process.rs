@@ -1,6 +1,7 @@
 //! Child processes that cannot outlive this one, the CPUs that they run on, and what they use.
 
-use std::io::{self, BufRead, BufReader};
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Seek};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
@@ -59,7 +60,7 @@ pub fn find_on_path(program: &str) -> Option<PathBuf> {
 pub struct Process {
     child: Child,
     /// Its standard error, shown only if it fails.
-    log: tempfile::NamedTempFile,
+    log: File,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -80,8 +81,8 @@ impl Process {
         };
         // SAFETY: `prepare` only makes system calls. It neither allocates nor takes a lock.
         unsafe { command.pre_exec(prepare) };
-        let log = tempfile::NamedTempFile::new()?;
-        let child = command.stdin(Stdio::null()).stderr(log.reopen()?).spawn();
+        let log = tempfile::tempfile()?;
+        let child = command.stdin(Stdio::null()).stderr(log.try_clone()?).spawn();
         let child =
             child.with_context(|| format!("cannot start {}", command.get_program().display()))?;
         Ok(Self { child, log })
@@ -105,7 +106,9 @@ impl Process {
     /// Fails with the child's last words if it has ended.
     pub fn ensure_running(&mut self) -> Result<()> {
         let Some(status) = self.child.try_wait()? else { return Ok(()) };
-        let log = std::fs::read(&self.log)?;
+        let mut log = Vec::new();
+        self.log.rewind()?;
+        self.log.read_to_end(&mut log)?;
         bail!("the server ended with {status}: {}", String::from_utf8_lossy(&log).trim())
     }
 

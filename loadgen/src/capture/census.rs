@@ -31,7 +31,9 @@ pub struct Census {
     pub dnssec_ok_lookups: u64,
     pub subnet_lookups: u64,
     pub response_bytes: u64,
-    #[serde(rename = "distinct_keys", serialize_with = "as_estimate")]
+    /// Exact for a small capture, and otherwise an estimate.
+    pub distinct_keys: u64,
+    #[serde(skip)]
     sketch: BTreeSet<u64>,
     /// The first and last time, in nanoseconds.
     #[serde(rename = "seconds", serialize_with = "as_seconds")]
@@ -74,8 +76,11 @@ impl Census {
         *self.types.entry(key.question.qtype).or_default() += 1;
         let hash = hash_of(key);
         let is_small = self.sketch.len() < SKETCH || self.sketch.last() > Some(&hash);
-        if is_small && self.sketch.insert(hash) && self.sketch.len() > SKETCH {
-            self.sketch.pop_last();
+        if is_small && self.sketch.insert(hash) {
+            if self.sketch.len() > SKETCH {
+                self.sketch.pop_last();
+            }
+            self.distinct_keys = estimate(&self.sketch).min(self.lookups);
         }
     }
 
@@ -131,7 +136,7 @@ impl Findings for Census {
         let mut facts = vec![
             ("queries", count(self.queries)),
             ("responses", count(self.responses)),
-            ("distinct keys", format!("{about}{}", count(estimate(&self.sketch)))),
+            ("distinct keys", format!("{about}{}", count(self.distinct_keys))),
             ("with DO", share(self.dnssec_ok_lookups)),
             ("with a subnet", share(self.subnet_lookups)),
         ];
@@ -191,10 +196,6 @@ fn type_names(types: &BTreeMap<u16, u64>) -> impl Iterator<Item = (String, u64)>
 
 fn rcode_names(codes: &BTreeMap<u8, u64>) -> impl Iterator<Item = (String, u64)> {
     codes.iter().map(|(&code, &count)| (Rcode::masked_from_int(code).to_string(), count))
-}
-
-fn as_estimate<S: Serializer>(sketch: &BTreeSet<u64>, out: S) -> Result<S::Ok, S::Error> {
-    estimate(sketch).serialize(out)
 }
 
 fn as_seconds<S: Serializer>(span: &Option<(u64, u64)>, out: S) -> Result<S::Ok, S::Error> {

@@ -1,12 +1,12 @@
 //! `replay`: makes a capture's lookups, and stores its responses after each miss.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::path::PathBuf;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::time::Duration;
 
 use anyhow::Result;
-use foldhash::HashMap;
+
 use serde::Serialize;
 
 use super::options::{Destination, Ports, between, duration};
@@ -84,7 +84,7 @@ pub fn run(arguments: Arguments) -> Result<Replay> {
         namespace,
         playing: Vec::new(),
         vacant: Vec::new(),
-        stored: HashMap::default(),
+        stored: BTreeMap::new(),
         digester: Digester::default(),
     };
     let plan = Plan { shape, pace, warmup, duration: arguments.duration.unwrap_or(Duration::MAX) };
@@ -121,8 +121,9 @@ struct Player {
     /// By op number. The numbers in `vacant` are free for reuse.
     playing: Vec<Exchange>,
     vacant: Vec<usize>,
-    /// The digest of each different answer that was stored, and its longest TTL.
-    stored: HashMap<u64, u32>,
+    /// The digest of each different answer that was stored, and its longest TTL. A hash table
+    /// would stall the generator each time that it grew.
+    stored: BTreeMap<u64, u32>,
     digester: Digester,
 }
 

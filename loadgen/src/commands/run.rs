@@ -130,7 +130,7 @@ impl Phase {
         let late = (!self.held_its_pace).then(|| {
             format!(
                 "{name}: the pace was not held. Requests were {:.2?} behind at the end.",
-                self.tally.behind
+                self.tally.behind.unwrap_or_default()
             )
         });
         let refused = self.refused.iter().map(move |(reason, &puts)| {

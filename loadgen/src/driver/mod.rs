@@ -32,6 +32,8 @@ const TICK: Duration = Duration::from_millis(250);
 /// How many batches may wait for each connection. A paced request that finds no room is drawn
 /// later, and its latency still counts from when it was due.
 const BACKLOG: usize = 8;
+/// Writing this many requests takes about as long as one read from memory.
+const PREFETCH_DISTANCE: usize = 6;
 
 struct Connection<D> {
     link: Link,
@@ -108,6 +110,7 @@ impl<D: Dialect> Driver<D> {
                 observe(&run.tally)?;
                 counted_from = start.elapsed();
             }
+            let (began, sent_before) = (start.elapsed(), run.busy);
             self.dispatch(&mut run)?;
             let now = start.elapsed();
             run.tally.elapsed = now - counted_from;
@@ -116,7 +119,7 @@ impl<D: Dialect> Driver<D> {
                 && let Some(unsent) = run.next.take()
                 && self.plan.pace != Pace::Closed
             {
-                run.tally.behind = now.saturating_sub(Duration::from_nanos(unsent.due));
+                run.tally.behind = Some(now.saturating_sub(Duration::from_nanos(unsent.due)));
             }
             if run.next.is_none() && run.busy == 0 {
                 ensure!(
@@ -134,7 +137,8 @@ impl<D: Dialect> Driver<D> {
                 other => other?,
             }
             if events.is_empty() || !self.spin {
-                run.tally.idle += start.elapsed() - now;
+                run.tally.idle +=
+                    start.elapsed() - if run.busy == sent_before { began } else { now };
             }
             if !events.is_empty() || run.busy == 0 {
                 last_heard = now;
@@ -164,7 +168,6 @@ impl<D: Dialect> Driver<D> {
 
     /// Gives each free connection a batch, as far as there are requests to send.
     fn dispatch(&mut self, run: &mut Run<'_, impl Script>) -> Result<()> {
-        let depth = self.plan.shape.depth as usize;
         for lane in 0..self.lanes.len() {
             while let Some(&index) = self.lanes[lane].free.front() {
                 self.draw(lane, run);
@@ -178,7 +181,11 @@ impl<D: Dialect> Driver<D> {
                 batch.clear();
                 expected.clear();
                 *answered = 0;
-                for (place, op) in (0..).zip(waiting.drain(..depth.min(waiting.len()))) {
+                for place in 0..self.plan.shape.depth {
+                    let Some(op) = waiting.pop_front() else { break };
+                    if let Some(later) = waiting.get(PREFETCH_DISTANCE) {
+                        run.script.prefetch(later.number);
+                    }
                     if op.action == Action::Put {
                         run.script.storing(op.number);
                     }
@@ -224,6 +231,9 @@ impl<D: Dialect> Driver<D> {
                         % lanes
                 }
             };
+            if pace != Pace::Closed {
+                run.tally.behind = Some(Duration::from_nanos(now - op.due));
+            }
             self.lanes[lane].waiting.push_back(op);
             run.waiting += 1;
             run.advance(pace);

@@ -30,6 +30,9 @@ pub trait Script {
 
     fn entry(&mut self, number: u64) -> Entry<'_>;
 
+    /// The entry will be asked for shortly.
+    fn prefetch(&self, _number: u64) {}
+
     /// The entry is about to be sent in a put.
     fn storing(&mut self, _number: u64) {}
 
@@ -163,6 +166,12 @@ impl Script for Synthetic<'_> {
         let number = *self.ahead.get(self.taken)?;
         self.taken += 1;
         Some(Op { action: self.action, number, due: 0 })
+    }
+
+    /// A CPU drops some of the look-ahead's burst of prefetches, so each is made again alone.
+    #[inline(always)]
+    fn prefetch(&self, number: u64) {
+        self.pool.answers.prefetch(&[number]);
     }
 
     #[inline(always)]

@@ -19,8 +19,8 @@ pub struct Tally {
     pub elapsed: Duration,
     /// How much of that time the generator had nothing to do.
     pub idle: Duration,
-    /// How far behind its schedule a paced run was when it stopped sending.
-    pub behind: Duration,
+    /// How far behind its schedule the run was when it stopped sending, if it had a schedule.
+    pub behind: Option<Duration>,
 }
 
 impl Default for Tally {
@@ -35,7 +35,7 @@ impl Default for Tally {
                 .expect("the bounds are valid"),
             elapsed: Duration::ZERO,
             idle: Duration::ZERO,
-            behind: Duration::ZERO,
+            behind: None,
         }
     }
 }

@@ -115,7 +115,7 @@ fn draw_lines(area: &Area<'_>, x: Format, y: Format, curves: &[Curve]) -> Result
 }
 
 fn draw_bars(area: &Area<'_>, bars: &[Bar]) -> Result<()> {
-    let start = 16 + 7 * bars.iter().map(|bar| bar.name.chars().count()).max().unwrap_or(0) as i32;
+    let start = 16 + 8 * bars.iter().map(|bar| bar.name.chars().count()).max().unwrap_or(0) as i32;
     let longest = bars.iter().map(|bar| bar.value.max).fold(f64::MIN_POSITIVE, f64::max);
     let at = |value: f64| start + (value / longest * f64::from(WIDTH as i32 - start - 70)) as i32;
     for (Bar { name, value, text, group }, row) in bars.iter().zip(0..) {

@@ -64,18 +64,17 @@ impl Server {
     /// Starts a child, and pins it and the calling thread apart if there are CPUs enough. pith and
     /// the floor are this same program, so it must hand their subcommands to [`crate::main`].
     pub fn start(target: Target, setup: &Setup<'_>) -> Result<Self> {
-        let (cpus, directory) = (process::set_cpus_apart(setup.shards)?, tempfile::tempdir()?);
+        let cpus = process::set_cpus_apart(setup.shards)?;
+        // Redis loads any dump that it finds, so it too needs an empty directory.
+        let has_files = setup.snapshots || matches!(target, Target::Redis | Target::Valkey);
+        let directory = has_files.then(tempfile::tempdir).transpose()?;
+        let path = directory.as_ref().map_or(Path::new("/"), |directory| directory.path());
         let started = match target.program() {
-            Some(program) => start_peer(target, program, setup, directory.path(), cpus),
-            None => start_own(target, setup, directory.path(), cpus),
+            Some(program) => start_peer(target, program, setup, path, cpus),
+            None => start_own(target, setup, path, cpus),
         };
         let server = started.with_context(|| format!("cannot start {target}"))?;
-        Ok(Self {
-            form: setup.form,
-            has_own_core: cpus.is_some(),
-            _directory: Some(directory),
-            ..server
-        })
+        Ok(Self { form: setup.form, has_own_core: cpus.is_some(), _directory: directory, ..server })
     }
 }
 
@@ -154,6 +153,7 @@ fn start_peer(
 fn configure_redis(command: &mut Command, address: SocketAddr, setup: &Setup<'_>) {
     command.args(["--bind", &address.ip().to_string(), "--port", &address.port().to_string()]);
     command.args(["--save", "", "--appendonly", "no", "--rdbcompression", "no"]);
+    command.args(["--tcp-backlog", MAX_CONNECTIONS]);
     command.args(["--latency-tracking", "no", "--slowlog-log-slower-than", "-1"]);
     command.args([
         "--maxclients",
@@ -174,7 +174,7 @@ fn configure_redis(command: &mut Command, address: SocketAddr, setup: &Setup<'_>
 fn configure_memcached(command: &mut Command, address: SocketAddr, setup: &Setup<'_>) {
     command.args(["-l", &address.ip().to_string(), "-p", &address.port().to_string(), "-U", "0"]);
     command.args(["-t", &setup.shards.to_string(), "-m", &(setup.limit() >> 20).to_string()]);
-    command.args(["-C", "-R", "1000", "-c", MAX_CONNECTIONS]);
+    command.args(["-C", "-R", "1000", "-c", MAX_CONNECTIONS, "-b", MAX_CONNECTIONS]);
     // It refuses to run as root unless told to. Another user would cancel its death signal.
     if nix::unistd::geteuid().is_root() {
         command.args(["-u", "root"]);

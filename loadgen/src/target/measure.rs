@@ -31,14 +31,17 @@ pub struct Measured {
 }
 
 impl Measured {
-    /// Whether the generator had no time to spare while the server had.
+    /// Whether the generator had no time to spare while the server had, and that set the pace.
     pub fn is_generator_bound(&self, shards: usize) -> bool {
         let load = |metric| self.figures.get(&metric).copied().unwrap_or(0.0);
-        load(Metric::GeneratorLoad) > 0.9 && load(Metric::ServerLoad) < 0.9 * shards as f64
+        let kept_a_schedule = self.tally.behind.is_some() && self.held_its_pace();
+        !kept_a_schedule
+            && load(Metric::GeneratorLoad) > 0.9
+            && load(Metric::ServerLoad) < 0.9 * shards as f64
     }
 
     pub fn held_its_pace(&self) -> bool {
-        self.tally.behind <= TOLERATED_LAG
+        self.tally.behind.is_none_or(|behind| behind <= TOLERATED_LAG)
     }
 }
 

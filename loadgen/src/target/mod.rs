@@ -73,7 +73,7 @@ pub struct Server {
     has_own_core: bool,
     started: Instant,
     process: Option<Process>,
-    /// Holds a child's snapshots. It is removed after the child has ended.
+    /// Holds a child's files. It is removed after the child has ended.
     _directory: Option<tempfile::TempDir>,
 }
 

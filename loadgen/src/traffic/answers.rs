@@ -118,7 +118,7 @@ impl Answers {
     }
 
     /// Brings entries into the CPU's cache, all at once. Numbers past the end are ignored.
-    #[inline]
+    #[inline(always)]
     pub fn prefetch(&self, numbers: &[u64]) {
         let held = || numbers.iter().map(|&number| number as usize).filter(|&n| n < self.len());
         held().for_each(|number| prefetch(&self.places.map[8 * number]));

@@ -75,6 +75,7 @@ pub(super) fn write(number: u64, seed: u64, rng: &mut Rng, out: &mut Vec<u8>) {
         let zone = shuffle(number, 16, seed) as u16;
         match number >> 16 {
             0 => spelling.label("www"),
+            // No bytes at all would be an empty label.
             host => spelling
                 .words(significant(&(host ^ u64::from(zone & 0xFF)).to_le_bytes()).max(&[0])),
         };
