@@ -1,17 +1,24 @@
-//! Measures a shard in process, beside other caches and layouts. Build it with `--release`.
+//! Measures the shard, the client and the sidecar beside their peers. Build it with `--release`.
 
+mod calls;
 mod check;
 mod cores;
+mod fleet;
 mod ladder;
 mod misses;
 mod names;
 mod operations;
 mod results;
+mod servers;
+mod sidecar;
 mod stalls;
 mod subjects;
 mod tracker;
 mod turnover;
 mod workload;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
@@ -44,6 +51,18 @@ enum Command {
     Operations(Job<operations::Options>),
     /// What the symbol table saves on names that it was not trained on
     Names(Job<names::Options>),
+    /// Upstream queries of simulated resolvers with private caches, a shared one, and leases
+    Fleet(Job<fleet::Options>),
+    /// pith-proxy and pithd against Unbound and Valkey, on hits in the shared tier
+    Sidecar(Job<sidecar::Options>),
+    /// The async client against the redis crate, with many tasks that make single calls
+    Calls(Job<calls::Options>),
+    /// Be pithd
+    #[command(hide = true)]
+    Pithd(Daemon),
+    /// Be pith-proxy
+    #[command(hide = true)]
+    Proxy(Daemon),
     /// One row of the ladder, in a process of its own
     #[command(hide = true)]
     Rung { job: String },
@@ -57,6 +76,18 @@ struct Job<T: clap::Args> {
     output: Output,
 }
 
+#[derive(clap::Args)]
+struct Daemon {
+    #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+    flags: Vec<OsString>,
+}
+
+impl Daemon {
+    fn args(self) -> impl Iterator<Item = OsString> {
+        std::iter::once(OsString::new()).chain(self.flags)
+    }
+}
+
 impl<T: clap::Args> Job<T> {
     fn run(self, measure: fn(&T) -> Result<results::Results>) -> Result<()> {
         self.output.check()?;
@@ -64,8 +95,8 @@ impl<T: clap::Args> Job<T> {
     }
 }
 
-fn main() -> Result<()> {
-    match Cli::parse().command {
+fn main() -> Result<ExitCode> {
+    let result = match Cli::parse().command {
         Command::Ladder(job) => job.run(ladder::run),
         Command::Misses(job) => job.run(misses::run),
         Command::Turnover(job) => job.run(turnover::run),
@@ -73,6 +104,12 @@ fn main() -> Result<()> {
         Command::Cores(job) => job.run(cores::run),
         Command::Operations(job) => job.run(operations::run),
         Command::Names(job) => job.run(names::run),
+        Command::Fleet(job) => job.run(fleet::run),
+        Command::Sidecar(job) => job.run(sidecar::run),
+        Command::Calls(job) => job.run(calls::run),
+        Command::Pithd(daemon) => return Ok(pith_server::main(daemon.args())),
+        Command::Proxy(daemon) => return Ok(pith_proxy::main(daemon.args())),
         Command::Rung { job } => ladder::rung::serve(&job),
-    }
+    };
+    result.map(|()| ExitCode::SUCCESS)
 }

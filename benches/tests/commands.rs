@@ -90,3 +90,24 @@ fn the_other_benchmarks_report_each_of_their_rows() {
         );
     }
 }
+
+#[test]
+fn sharing_saves_upstream_queries_and_leases_leave_no_duplicates() {
+    let results = run("fleet --entries 1k --lookups 10k --rate 2k", &[]);
+    let (queries, duplicates) =
+        (column(&results, 0, "upstream queries"), column(&results, 0, "of which duplicates"));
+    assert!(queries[..3].is_sorted_by(|a, b| a > b), "{queries:?}");
+    assert!(duplicates[1] > 0.0 && duplicates[2] == 0.0, "{duplicates:?}");
+}
+
+#[test]
+#[ignore = "needs Unbound with cachedb, Valkey and Redis"]
+fn the_sidecar_and_the_client_are_measured_beside_their_peers() {
+    for (words, heading) in [
+        ("sidecar --entries 30k --queries 2k --unbound-threads 1 --rounds 1", "queries/s"),
+        ("calls --entries 1k --calls 2k --rounds 1", "thousand calls/s"),
+    ] {
+        let rates = column(&run(words, &[]), 0, heading);
+        assert!(rates.len() == 2 && rates.iter().all(|&rate| rate > 0.0), "{words}: {rates:?}");
+    }
+}
