@@ -133,6 +133,10 @@ impl Table {
         }
     }
 
+    pub fn len(&self) -> usize {
+        self.slots.len()
+    }
+
     pub fn is_owed_anything(&self) -> bool {
         self.slots.iter().any(|(_, slot)| slot.owed != Owed::Nothing)
     }

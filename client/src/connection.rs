@@ -1,5 +1,6 @@
 //! The task behind one connection: it sends, receives, enforces the deadline and reconnects.
 
+use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::future::poll_fn;
 use std::pin::Pin;
@@ -19,6 +20,11 @@ use crate::wire::{Endpoint, Received, Wire};
 
 const FIRST_RETRY: Duration = Duration::from_millis(10);
 const LAST_RETRY: Duration = Duration::from_millis(250);
+
+/// Replies are handed out in so many shares, with a write after each. The server then works on one
+/// share's next calls while the callers of another run.
+const SHARES: usize = 4;
+const MIN_SHARE: usize = 64;
 
 pub struct Connection {
     pub endpoint: Endpoint,
@@ -58,8 +64,8 @@ impl Connection {
             wire,
             sending: Vec::new(),
             sent: 0,
-            received: Vec::new(),
-            has_yielded: false,
+            received: VecDeque::new(),
+            has_stepped_back: false,
         };
         let Err(error) = poll_fn(|cx| self.poll_traffic(&mut traffic, cx)).await;
         error
@@ -75,20 +81,34 @@ impl Connection {
         if !traffic.received.is_empty() {
             self.health.mark_up();
             let mut table = self.calls.lock();
-            traffic.received.drain(..).try_for_each(|received| table.deliver(received, node))?;
+            let share =
+                if reading.is_ok() { MIN_SHARE.max(table.len() / SHARES) } else { usize::MAX };
+            let mut replies = traffic.received.drain(..share.min(traffic.received.len()));
+            replies.try_for_each(|received| table.deliver(received, node))?;
         }
         reading?;
+        let sending = self.poll_sending(traffic, cx);
+        if !traffic.received.is_empty() {
+            traffic.step_back(cx);
+        }
+        sending
+    }
+
+    fn poll_sending(
+        &self,
+        traffic: &mut Traffic,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Infallible, Error>> {
         loop {
-            ready!(traffic.poll_send(cx)).map_err(|error| Error::unreachable(node, error))?;
+            let sent = ready!(traffic.poll_send(cx));
+            sent.map_err(|error| Error::unreachable(self.calls.node, error))?;
             let mut table = self.calls.lock();
             if table.unsent.is_empty() {
                 table.sender = Some(cx.waker().clone());
                 return Poll::Pending;
             }
-            // Goes to the back of the run queue once, so that callers who are ready join this write.
-            traffic.has_yielded = !traffic.has_yielded;
-            if traffic.has_yielded {
-                cx.waker().wake_by_ref();
+            if !std::mem::take(&mut traffic.has_stepped_back) {
+                traffic.step_back(cx);
                 return Poll::Pending;
             }
             std::mem::swap(&mut table.unsent, &mut traffic.sending);
@@ -149,14 +169,20 @@ struct Traffic {
     wire: Wire,
     sending: Vec<u8>,
     sent: usize,
-    received: Vec<Received>,
-    has_yielded: bool,
+    received: VecDeque<Received>,
+    has_stepped_back: bool,
 }
 
 impl Traffic {
+    /// Goes to the back of the run queue, so that the callers who are ready join the next write.
+    fn step_back(&mut self, cx: &mut Context<'_>) {
+        self.has_stepped_back = true;
+        cx.waker().wake_by_ref();
+    }
+
     fn receive(&mut self, cx: &mut Context<'_>) -> Result<(), Error> {
         while let Poll::Ready(next) = self.wire.frames.poll_next_unpin(cx) {
-            self.received.push(self.wire.check(next)?);
+            self.received.push_back(self.wire.check(next)?);
         }
         Ok(())
     }
