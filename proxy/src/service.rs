@@ -182,11 +182,14 @@ impl Replies {
 
 impl Pending {
     /// The reply, and the query's place among those that wait, to hold until it is sent.
-    pub async fn reply(self) -> (Vec<u8>, OwnedSemaphorePermit) {
+    pub async fn reply(self) -> (Vec<u8>, Arc<OwnedSemaphorePermit>) {
         let Self { service, query, key, found, arrived, permit } = self;
         let query = query.with_name(key.as_key().question.name);
         let recurse = query.flags.has(Flags::RD);
-        let resolver = |key| ask_upstream(Arc::clone(&service.shared), key, recurse);
+        // A resolution keeps the place while it goes on behind a stale answer or a hit.
+        let permit = Arc::new(permit);
+        let resolver =
+            |key| ask_upstream(Arc::clone(&service.shared), key, recurse, Arc::clone(&permit));
         let result = match found {
             Some(found) => service.client.resolve_found(&key.as_key(), found, resolver).await,
             None => match resolver(KeyBuf::clone(&key)).await {
@@ -208,7 +211,12 @@ impl Pending {
     }
 }
 
-async fn ask_upstream(shared: Arc<Shared>, key: KeyBuf, recurse: bool) -> io::Result<Vec<u8>> {
+async fn ask_upstream(
+    shared: Arc<Shared>,
+    key: KeyBuf,
+    recurse: bool,
+    _permit: Arc<OwnedSemaphorePermit>,
+) -> io::Result<Vec<u8>> {
     static WARNING: Occasional = Occasional::new();
     let key = key.as_key();
     // Boxed, so that queries which only wait for another's resolution stay small.

@@ -5,10 +5,12 @@ use std::process::Command;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::thread;
+use std::time::Duration;
 
 use pith_tests::messages::name;
 use pith_tests::resolvers::{Nsd, Unbound};
 use pith_tests::{Daemon, binary, run, wait_until};
+use rustix::process::Signal;
 
 use crate::front::{a, data, exchange, exchange_tcp, metric, outcomes, query};
 use crate::tier::Tier;
@@ -79,8 +81,8 @@ fn killing_freezing_and_restarting_a_node_under_load_loses_no_query() {
 
     let mut dnsperf = Command::new("dnsperf");
     dnsperf.args(["-s", "127.0.0.1", "-p", port(&proxy), "-c", "4", "-Q", "2000", "-q", "100"]);
-    dnsperf.args(["-t", "20", "-l", "6", "-d"]).arg(questions.path());
-    let _dnsperf = Daemon::spawn(dnsperf.stdout(report.reopen().unwrap()));
+    dnsperf.args(["-t", "5", "-l", "120", "-d"]).arg(questions.path());
+    let mut dnsperf = Daemon::spawn(dnsperf.stdout(report.reopen().unwrap()));
     let (checked, is_over) = (AtomicU32::new(0), AtomicBool::new(false));
     thread::scope(|scope| {
         scope.spawn(|| {
@@ -114,10 +116,11 @@ fn killing_freezing_and_restarting_a_node_under_load_loses_no_query() {
         is_over.store(true, Relaxed);
     });
 
+    // A lost query shows only after dnsperf's timeout.
+    thread::sleep(Duration::from_secs(6));
+    dnsperf.stop(Signal::INT);
     let words =
-        || fs::read_to_string(&report).unwrap().split_whitespace().collect::<Vec<_>>().join(" ");
-    wait_until("dnsperf reports", || words().contains("Queries per second"));
-    let words = words();
+        fs::read_to_string(&report).unwrap().split_whitespace().collect::<Vec<_>>().join(" ");
     assert!(
         words.contains("Queries lost: 0 ") && words.contains("(100.00%) Average packet"),
         "{words}"
