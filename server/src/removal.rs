@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use anyhow::Context;
 use pith_cache::{Stored, Verdict};
 use pith_protocol::{PurgeBuf, Purged};
 
@@ -12,15 +13,23 @@ use crate::node::Node;
 pub enum Removal {
     Purge(Box<PurgeBuf>),
     /// The Redis entries of one database, or of all.
-    #[allow(dead_code)]
     Flush(Option<u8>),
 }
 
 /// When this returns `Ok`, nothing that the removal covers is served, now or after a restart.
-pub async fn remove(node: Arc<Node>, removal: Removal) -> anyhow::Result<Purged> {
+///
+/// It runs to its end, whether or not the result is awaited.
+pub fn remove(node: Arc<Node>, removal: Removal) -> impl Future<Output = anyhow::Result<Purged>> {
+    node.snapshots.detach(record_and_sweep(Arc::clone(&node), removal))
+}
+
+async fn record_and_sweep(node: Arc<Node>, removal: Removal) -> anyhow::Result<Purged> {
+    // A full disk must not keep a bad answer in memory, so the sweep runs either way.
+    let (_sweeping, recorded) = node.snapshots.record(&removal).await;
     let results = node.run_on_each(|core| async move { remove_from(&core, &removal).await }).await;
     let mut total = Purged::default();
     results.into_iter().for_each(|purged| total += purged);
+    recorded.context("removed from memory, but a restart could bring the entries back")?;
     Ok(total)
 }
 

@@ -1,0 +1,7 @@
+//! Warm restarts of a real `pithd`.
+
+mod crashes;
+mod files;
+mod loading;
+mod restarts;
+mod support;
