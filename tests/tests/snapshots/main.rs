@@ -3,5 +3,6 @@
 mod crashes;
 mod files;
 mod loading;
+mod pairs;
 mod restarts;
 mod support;
