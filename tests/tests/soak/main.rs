@@ -1,0 +1,146 @@
+//! One node under everything at once, with every answer checked and its memory watched.
+//!
+//! `PITH_SOAK_SECONDS` sets the length, which is 15 by default:
+//!
+//! ```text
+//! PITH_SOAK_SECONDS=1200 cargo test --workspace --release --test soak -- --nocapture
+//! ```
+
+mod ledger;
+mod nuisance;
+mod resp;
+mod tenant;
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+use std::{env, fs, thread};
+
+use pith_protocol::{Counters, Reply, Request};
+use pith_tests::raw::Raw;
+use pith_tests::{Daemon, wait_until};
+use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
+
+use crate::nuisance::Nuisance;
+use crate::tenant::Tenant;
+
+const MEMORY: u64 = 48 << 20;
+/// A debug build maps up to this much more code than the release build that the limit is sized for.
+const DEBUG_CODE: u64 = if cfg!(debug_assertions) { 6 << 20 } else { 0 };
+const CONNECTIONS: usize = 5000;
+/// Room for the slow readers and the senders of garbage.
+const MAX_CONNECTIONS: usize = CONNECTIONS + 500;
+
+/// These pauses keep the test and the server to about a quarter of a core.
+const BATCH_PAUSE: Duration = Duration::from_millis(8);
+const NUISANCE_PAUSE: Duration = Duration::from_millis(100);
+const SAMPLE_PAUSE: Duration = Duration::from_millis(250);
+/// Until every buffer has been touched once. It counts for the peak, but not for the trend.
+const WARM_UP: Duration = Duration::from_secs(4);
+
+#[test]
+fn answers_stay_right_and_memory_stays_flat() {
+    let seconds = env::var("PITH_SOAK_SECONDS")
+        .map_or(15, |text| text.parse().expect("PITH_SOAK_SECONDS is a whole number of seconds"));
+    assert!(seconds >= 15, "PITH_SOAK_SECONDS must be at least 15, for everything to happen");
+    allow_many_files();
+    let directory = tempfile::tempdir().unwrap();
+    let mut node = start(directory.path(), seconds);
+    let mut tenants = [0, 1].map(|number| Tenant::new(number, &node, CONNECTIONS / 2));
+    wait_until("the cache is full", || {
+        tenants.iter_mut().for_each(|tenant| (0..100).for_each(|_| tenant.exchange()));
+        stats(&node)["evictions"] > 0
+    });
+    soak(&node, &mut tenants, WARM_UP);
+
+    let before = stats(&node);
+    let resident = soak(&node, &mut tenants, Duration::from_secs(seconds));
+    let (after, peak) = (stats(&node), status_bytes(&node, "VmHWM:"));
+    let tallies = tenants.each_mut().map(Tenant::take_tallies);
+    for (native, redis) in tallies {
+        println!("native: {native:?}\nRedis: {redis:?}");
+        native.assert_covers(&["stale hit"]);
+        redis.assert_covers(&[]);
+    }
+    for name in ["evictions", "expirations", "purged", "snapshot_saves", "connections_shed"] {
+        println!("{name}: {}", after[name] - before[name]);
+        assert!(after[name] > before[name], "the soak caused no {name}");
+    }
+    println!("server CPU: {:?}", Duration::from_micros(after["cpu_micros"] - before["cpu_micros"]));
+    assert!(after["connections"] >= CONNECTIONS as u64);
+    assert_eq!((after["snapshot_failures"], after["connections_rejected"]), (0, 0));
+    assert_flat(&resident, peak);
+
+    assert!(node.stop(Signal::TERM).success());
+    let node = start(directory.path(), seconds);
+    wait_until("the snapshot is loaded", || stats(&node)["snapshot_loading"] == 0);
+    for tenant in &mut tenants {
+        tenant.connect(&node, tenant::MIN_CONNECTIONS);
+        tenant.read_back();
+        let (native, redis) = tenant.take_tallies();
+        println!("after a restart: {native:?} {redis:?}");
+        assert!(native.count("fresh hit") > 0 && redis.count("fresh hit") > 0);
+    }
+}
+
+/// Returns samples of the node's resident memory.
+fn soak(node: &Daemon, tenants: &mut [Tenant], length: Duration) -> Vec<u64> {
+    let (end, mut resident) = (Instant::now() + length, Vec::new());
+    let repeat = |pause, step: &mut dyn FnMut()| {
+        while Instant::now() < end {
+            step();
+            thread::sleep(pause);
+        }
+    };
+    thread::scope(|scope| {
+        for tenant in tenants {
+            tenant.take_tallies();
+            scope.spawn(|| repeat(BATCH_PAUSE, &mut || tenant.step()));
+        }
+        scope.spawn(|| {
+            let mut nuisance = Nuisance::new(node);
+            repeat(NUISANCE_PAUSE, &mut || nuisance.step());
+        });
+        repeat(SAMPLE_PAUSE, &mut || resident.push(status_bytes(node, "VmRSS:")));
+    });
+    resident
+}
+
+fn assert_flat(resident: &[u64], peak: u64) {
+    let mean = |samples: &[u64]| samples.iter().sum::<u64>() / samples.len() as u64;
+    let quarters: Vec<_> = resident.chunks(resident.len().div_ceil(4)).map(mean).collect();
+    println!("resident bytes: limit {MEMORY}, peak {peak}, mean by quarter {quarters:?}");
+    assert!(
+        peak <= MEMORY + MEMORY / 20 + DEBUG_CODE,
+        "resident memory passed 1.05 times the limit"
+    );
+    assert!(quarters[3] <= quarters[1] + MEMORY / 50, "resident memory grows");
+}
+
+fn start(directory: &Path, seconds: u64) -> Daemon {
+    let mut command = Daemon::pithd_command(&["--redis-listen", "127.0.0.1:0"]);
+    command.args(["--memory", &MEMORY.to_string()]);
+    command.args(["--max-connections", &MAX_CONNECTIONS.to_string()]);
+    command.args(["--stale-for", &ledger::STALE_FOR.to_string()]);
+    command.args(["--snapshot-interval", &(seconds / 5).min(10).to_string()]);
+    Daemon::start(command.arg("--snapshot").arg(directory.join("snapshot")))
+}
+
+fn stats(node: &Daemon) -> Counters {
+    match Raw::connect(node.address(), 0).ask(&Request::Stats) {
+        Reply::Stats(stats) => stats.totals(),
+        other => panic!("not statistics: {other:?}"),
+    }
+}
+
+/// Asks the kernel, so that the server is not its own witness.
+fn status_bytes(node: &Daemon, field: &str) -> u64 {
+    let status = fs::read_to_string(format!("/proc/{}/status", node.id())).unwrap();
+    let kib = status.split_whitespace().skip_while(|&word| word != field).nth(1);
+    kib.expect("the server is running").parse::<u64>().unwrap() << 10
+}
+
+fn allow_many_files() {
+    let (maximum, needed) = (getrlimit(Resource::Nofile).maximum, MAX_CONNECTIONS as u64 + 100);
+    assert!(maximum.is_none_or(|files| files >= needed), "`ulimit -Hn` must be at least {needed}");
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
+}
