@@ -82,7 +82,8 @@ fn answers_stay_right_and_memory_stays_flat() {
     }
 }
 
-/// Returns samples of the node's resident memory.
+/// Returns samples of the node's resident memory, without its code: the kernel may drop that at any
+/// time, which would hide growth.
 fn soak(node: &Daemon, tenants: &mut [Tenant], length: Duration) -> Vec<u64> {
     let (end, mut resident) = (Instant::now() + length, Vec::new());
     let repeat = |pause, step: &mut dyn FnMut()| {
@@ -100,7 +101,7 @@ fn soak(node: &Daemon, tenants: &mut [Tenant], length: Duration) -> Vec<u64> {
             let mut nuisance = Nuisance::new(node);
             repeat(NUISANCE_PAUSE, &mut || nuisance.step());
         });
-        repeat(SAMPLE_PAUSE, &mut || resident.push(status_bytes(node, "VmRSS:")));
+        repeat(SAMPLE_PAUSE, &mut || resident.push(status_bytes(node, "RssAnon:")));
     });
     resident
 }
@@ -108,7 +109,7 @@ fn soak(node: &Daemon, tenants: &mut [Tenant], length: Duration) -> Vec<u64> {
 fn assert_flat(resident: &[u64], peak: u64) {
     let mean = |samples: &[u64]| samples.iter().sum::<u64>() / samples.len() as u64;
     let quarters: Vec<_> = resident.chunks(resident.len().div_ceil(4)).map(mean).collect();
-    println!("resident bytes: limit {MEMORY}, peak {peak}, mean by quarter {quarters:?}");
+    println!("resident bytes: limit {MEMORY}, peak {peak}, without code by quarter {quarters:?}");
     assert!(
         peak <= MEMORY + MEMORY / 20 + DEBUG_CODE,
         "resident memory passed 1.05 times the limit"
