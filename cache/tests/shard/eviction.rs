@@ -84,8 +84,8 @@ fn new_popular_entries_displace_those_no_longer_asked_for() {
     };
     (0..FLOOD).flat_map(|namespace| [namespace; 4]).for_each(|namespace| _ = ask(namespace));
     let hits =
-        [(); 6].map(|()| (FLOOD..FLOOD + 3 * POPULAR).filter(|&namespace| ask(namespace)).count());
-    assert!(hits[5] > 3 * POPULAR as usize * 9 / 10, "hits in each round: {hits:?}");
+        [(); 12].map(|()| (FLOOD..FLOOD + 3 * POPULAR).filter(|&namespace| ask(namespace)).count());
+    assert_eq!(hits[11], 3 * POPULAR as usize, "hits in each round: {hits:?}");
 }
 
 #[test]
