@@ -1,0 +1,133 @@
+//! Holds the examples of `docs/protocol.md` to the code, and the parsers to their errors.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU32;
+
+use pith_protocol::dns::{Builder, Flags, Name, NameBuf, Section, rtype};
+use pith_protocol::frame::{Frame, FrameError, LengthError, MAX_REPLY, MAX_REQUEST};
+use pith_protocol::route::{NodeId, Route};
+use pith_protocol::*;
+
+fn document() -> String {
+    std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/protocol.md")).unwrap()
+}
+
+/// The bytes of each named block. On each line, they end at the first word that is not a byte.
+fn examples() -> BTreeMap<String, Vec<u8>> {
+    let byte = |word: &str| u8::from_str_radix(word, 16).ok().filter(|_| word.len() == 2);
+    let document = document();
+    let blocks = document.split("```text ").skip(1).map(|block| {
+        let (name, rest) = block.split_once('\n').unwrap();
+        let lines = rest.split_once("```").unwrap().0.lines();
+        (name.into(), lines.flat_map(|line| line.split_whitespace().map_while(byte)).collect())
+    });
+    blocks.collect()
+}
+
+fn frame(bytes: &[u8]) -> Frame<'_> {
+    let frame = Frame::peek(bytes, MAX_REPLY).unwrap().expect("a whole frame");
+    assert_eq!(frame.wire_len(), bytes.len());
+    frame
+}
+
+#[test]
+fn every_example_is_what_the_code_reads_and_writes() {
+    let name: NameBuf = "a.test".parse().unwrap();
+    let (key, lease, generation) =
+        (Key::new(name.as_name(), rtype::A), LeaseId(NonZeroU32::new(5).unwrap()), Generation(9));
+    let mut message = Vec::new();
+    let mut builder = Builder::new(&mut message, 0, Flags::RESPONSE, key.question);
+    builder
+        .record(Section::Answer, name.as_name(), rtype::A, 300, &[192, 0, 2, 1])
+        .finish()
+        .unwrap();
+    let subnet = "192.0.2.0/24".parse().ok();
+    let mut examples = examples();
+
+    let requests = [
+        ("hello", Request::Hello(Hello { shard: 3, token: b"hi" })),
+        ("get", Request::Get { key, options: GetOptions { allow_stale: false, want_lease: true } }),
+        ("put", Request::Put { key, generation, message: &message }),
+        ("delete", Request::Delete { key: Key { namespace: 7, dnssec_ok: true, subnet, ..key } }),
+        ("release", Request::Release { key, lease, reason: Release::Failed }),
+        ("purge", Request::Purge(Purge::Zone(Name::new(b"\x04test\0").unwrap()))),
+    ];
+    for (name, request) in requests {
+        let (documented, mut written) = (examples.remove(name).unwrap(), Vec::new());
+        request.write(u32::from(documented[8]), &mut written);
+        assert_eq!(written, documented, "{name}");
+        assert_eq!(Request::read(&frame(&documented)), Ok(request));
+    }
+
+    let shards = vec![Counters::from([("hits".into(), 3)])];
+    let replies = [
+        ("welcome", Reply::Welcome { shards: 2, shard: 1 }),
+        (
+            "miss",
+            Reply::Lookup(Lookup { advice: Advice::Resolve(lease), ..Lookup::miss(generation) }),
+        ),
+        ("done", Reply::Done),
+        ("hit", Reply::Lookup(Lookup::hit(&message))),
+        (
+            "stats",
+            Reply::Stats(Box::new(Stats {
+                version: "1".into(),
+                allocator: "j".into(),
+                process: Counters::new(),
+                shards,
+            })),
+        ),
+        ("error", Reply::error(ErrorCode::UnknownOpcode, "no")),
+    ];
+    for (name, reply) in replies {
+        let (documented, mut written) = (examples.remove(name).unwrap(), Vec::new());
+        reply.write(u32::from(documented[8]), &mut written);
+        assert_eq!(written, documented, "{name}");
+        assert_eq!(Reply::read(&frame(&documented)), Ok(reply));
+    }
+
+    let route = Route::of("WWW.example.com".parse::<NameBuf>().unwrap().as_name());
+    let hashes = [route.0, route.score(NodeId::of("10.0.0.1:7484"))].map(u64::to_be_bytes).concat();
+    assert_eq!(examples.remove("route").unwrap(), hashes);
+    assert!(examples.is_empty(), "unchecked: {examples:?}");
+}
+
+#[test]
+fn every_refusal_is_documented_under_its_number() {
+    let document = document();
+    for (refusal, number) in Refusal::ALL.into_iter().zip(1..) {
+        assert_eq!(refusal as u8, number);
+        assert!(document.contains(&format!("| {number} | `{}` |", refusal.label())), "{refusal:?}");
+    }
+}
+
+#[test]
+fn lengths_are_5_to_the_limit() {
+    for (length, is_valid) in
+        [(0, false), (4, false), (5, true), (MAX_REQUEST, true), (MAX_REQUEST + 1, false)]
+    {
+        let want =
+            if is_valid { Ok(None) } else { Err(LengthError { length, limit: MAX_REQUEST }) };
+        assert_eq!(Frame::peek(&(length as u32).to_be_bytes(), MAX_REQUEST), want);
+    }
+}
+
+#[test]
+fn a_request_that_is_cut_or_padded_is_an_error() {
+    let examples = examples();
+    for name in ["get", "delete", "release", "purge"] {
+        let whole = frame(&examples[name]);
+        for len in 0..whole.body.len() {
+            assert!(
+                Request::read(&Frame { body: &whole.body[..len], ..whole }).is_err(),
+                "{name} cut to {len}"
+            );
+        }
+        let padded = [whole.body, &[0]].concat();
+        let error = Request::read(&Frame { body: &padded, ..whole }).unwrap_err();
+        assert!(
+            matches!(error, FrameError::TrailingBytes { count: 1 } | FrameError::Name(_)),
+            "{name}: {error}"
+        );
+    }
+}

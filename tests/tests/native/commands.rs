@@ -1,0 +1,93 @@
+//! What the `pith` command prints, and how it exits.
+
+use std::fs;
+
+use pith_protocol::dns::{Edns, Flags, Section, option, rtype};
+use pith_protocol::{Key, message_file};
+use pith_tests::Daemon;
+use pith_tests::messages::{answer, name, numbered, response};
+use tempfile::NamedTempFile;
+
+fn file_of(messages: &[Vec<u8>], tail: &[u8]) -> NamedTempFile {
+    let (file, mut bytes) = (NamedTempFile::new().unwrap(), Vec::new());
+    messages.iter().for_each(|message| message_file::write(message, &mut bytes));
+    fs::write(&file, [&bytes, tail].concat()).unwrap();
+    file
+}
+
+fn path(file: &NamedTempFile) -> &str {
+    file.path().to_str().unwrap()
+}
+
+#[test]
+fn get_prints_as_dig_does_and_exits_with_1_on_a_miss() {
+    let server = Daemon::pithd(&["--max-ttl", "1h"]);
+    server
+        .pith(["--namespace", "4", "import", path(&file_of(&[numbered(258, 9999).1], &[]))])
+        .success();
+    let text = server.pith(["get", "N258.test.", "a", "--namespace", "4"]).success();
+    assert!(text.contains("status: NOERROR") && text.contains(";N258.test.\t\tIN\tA\n"), "{text}");
+    let record: Vec<_> =
+        text.split(";; ANSWER SECTION:").nth(1).unwrap().split_whitespace().take(5).collect();
+    assert_eq!([record[0], record[2], record[3], record[4]], ["N258.test.", "IN", "A", "0.0.1.2"]);
+    assert!((3500..=3600).contains(&record[1].parse().unwrap()), "{text}");
+    for miss in [&["get", "n258.test"][..], &["get", "n258.test", "AAAA", "--namespace", "4"]] {
+        assert_eq!(server.pith(miss).code, Some(1));
+    }
+    let stats = server.pith(["stats", "--json"]).json();
+    assert_eq!(
+        ["entries", "shards", "hits", "misses"].map(|name| stats[name].as_u64().unwrap()),
+        [1, 2, 1, 2]
+    );
+}
+
+#[test]
+fn control_characters_in_an_answer_are_printed_as_text() {
+    let (server, owner, mut options) = (Daemon::pithd(&[]), name(r"a\027[2J.test"), Vec::new());
+    option::write(option::EXTENDED_ERROR, b"\0\x03\x1B[2J\n", &mut options);
+    let wire = response(&Key::new(owner.as_name(), rtype::TXT), Flags::RESPONSE, |builder| {
+        builder.record(Section::Answer, owner.as_name(), rtype::TXT, 600, b"\x05\x1B[2J\r");
+        builder.record(Section::Answer, owner.as_name(), 257, 600, b"\0\x02a\x1B\x1B");
+        builder.edns(&Edns::new(false, &options));
+    });
+    server.pith(["import", path(&file_of(&[wire], &[]))]).success();
+    let text = server.pith(["get", r"a\027[2J.test", "TXT"]).success();
+    assert!(text.contains(r#""\027[2J\013""#) && text.contains("EDE: 3"), "{text}");
+    assert!(!text.contains(['\x1B', '\r']), "{text:?}");
+}
+
+#[test]
+fn import_counts_refusals_by_reason_and_succeeds() {
+    let (server, good) = (Daemon::pithd(&[]), numbered(1, 600).1);
+    let mut truncated = good[..good.len() - 3].to_vec();
+    truncated[2] |= 2;
+    let messages = [good.clone(), numbered(2, 0).1, truncated, good[..20].to_vec(), Vec::new()];
+    let report = server.pith(["import", "--json", path(&file_of(&messages, &[]))]).json();
+    assert_eq!(
+        report["refusals"],
+        serde_json::json!({ "malformed": 2, "truncated": 1, "zero_ttl": 1 })
+    );
+    assert_eq!((report["stored"].as_u64(), server.stat("entries")), (Some(1), 1));
+}
+
+#[test]
+fn a_cut_file_fails_after_what_it_has_is_stored() {
+    let server = Daemon::pithd(&[]);
+    let finished = server.pith(["import", path(&file_of(&[numbered(1, 600).1], &[0, 40, 1]))]);
+    assert_eq!(finished.code, Some(2));
+    assert!(
+        finished.stderr.contains("after storing 1") && finished.stderr.contains("cut short"),
+        "{finished:?}"
+    );
+    assert_eq!(server.stat("entries"), 1);
+}
+
+#[test]
+fn a_failed_export_leaves_the_old_file() {
+    let (mut server, owner) = (Daemon::pithd(&[]), name("a.test"));
+    let file = file_of(&[answer(&Key::new(owner.as_name(), rtype::A), 600, &[1; 4])], &[]);
+    let before = fs::read(&file).unwrap();
+    server.stop(rustix::process::Signal::TERM);
+    assert_eq!(server.pith(["export", path(&file)]).code, Some(2));
+    assert_eq!(fs::read(&file).unwrap(), before);
+}

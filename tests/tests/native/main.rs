@@ -1,0 +1,7 @@
+//! `pithd` and the `pith` command, over the native protocol.
+
+mod access;
+mod bad_input;
+mod commands;
+mod process;
+mod round_trip;

@@ -1,0 +1,117 @@
+//! `pithd` as a process: allocators, pinning, limits and signals.
+
+use std::fs;
+use std::process::Command;
+
+use pith_client::Client;
+use pith_protocol::{ErrorCode, Key, Reply, Request};
+use pith_tests::messages::{answer, name};
+use pith_tests::raw::Raw;
+use pith_tests::{Daemon, binary, wait_until};
+use rustix::process::Signal;
+
+/// Stores this many MiB, in entries of 1 KiB.
+async fn write(client: &Client, mebibytes: u32) {
+    let name = name("a.test");
+    let key = Key::new(name.as_name(), 999);
+    let wire = answer(&key, 600, &[7; 1000]);
+    let entries: Vec<_> =
+        (0..mebibytes << 10).map(|namespace| (Key { namespace, ..key }, &wire[..])).collect();
+    assert!(client.put_many(&entries).await.iter().all(Result::is_ok));
+}
+
+#[tokio::test]
+async fn the_chosen_allocator_serves_the_allocations_and_the_limit_holds() {
+    for allocator in ["mimalloc", "jemalloc", "system"] {
+        // A debug build's code takes more memory than a release build's, so it is left out below.
+        let server = Daemon::pithd(&["--allocator", allocator]);
+        let before = server.stat("allocator_allocated_bytes");
+        write(&server.client().await, 200).await;
+        let stats = server.pith(["stats", "--json"]).json();
+        assert_eq!(stats["allocator"], allocator);
+        // The figure is the named allocator's own, so it grows only if that one gave the memory.
+        let grown = stats["allocator_allocated_bytes"].as_u64().unwrap() - before;
+        assert!(grown > 40 << 20, "{allocator} handed out {grown} bytes");
+        assert!(stats["evictions"].as_u64().unwrap() > 100_000);
+
+        let status = fs::read_to_string(format!("/proc/{}/status", server.id())).unwrap();
+        let heap = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
+        let kibibytes: u64 = heap.trim_end_matches("kB").trim().parse().unwrap();
+        assert!(kibibytes < 62 << 10, "{allocator} holds {kibibytes} KiB");
+    }
+}
+
+#[test]
+fn flags_come_before_variables_and_those_before_the_file() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let text = "\u{FEFF}# pithd\r\n\r\nallocator = \"System\"\r\nMax_Connections = 77\r\nshards = 4\r\nmemory = \"80MiB\"\r\n";
+    fs::write(&file, text).unwrap();
+    let server = Daemon::pithd(&["--config", file.path().to_str().unwrap(), "--shards", "1"]);
+    let stats = server.pith(["stats", "--json"]).json();
+    assert_eq!(stats["allocator"], "system");
+    assert_eq!(
+        ["connection_limit", "shards", "memory_limit_bytes"]
+            .map(|name| stats[name].as_u64().unwrap()),
+        [77, 1, 64 << 20]
+    );
+}
+
+#[test]
+fn each_shard_has_a_thread_pinned_to_its_cpu() {
+    let allowed = rustix::thread::sched_getaffinity(None).unwrap();
+    let cpus: Vec<String> =
+        (0..1024).filter(|&cpu| allowed.is_set(cpu)).take(2).map(|cpu| cpu.to_string()).collect();
+    let server = Daemon::pithd(&["--cpus", &cpus.join(","), "--shards", "3"]);
+    let mut pinned = Vec::new();
+    for thread in fs::read_dir(format!("/proc/{}/task", server.id())).unwrap() {
+        let status = fs::read_to_string(thread.unwrap().path().join("status")).unwrap();
+        let field = |label| {
+            status.lines().find_map(|line| line.strip_prefix(label)).unwrap().trim().to_owned()
+        };
+        pinned.extend(
+            field("Name:")
+                .starts_with("shard-")
+                .then(|| (field("Name:"), field("Cpus_allowed_list:"))),
+        );
+    }
+    pinned.sort();
+    assert_eq!(
+        pinned,
+        [0, 1, 2].map(|shard| (format!("shard-{shard}"), cpus[shard % cpus.len()].clone()))
+    );
+}
+
+#[test]
+fn it_stops_cleanly_on_either_signal() {
+    for signal in [Signal::INT, Signal::TERM] {
+        let mut server = Daemon::pithd(&[]);
+        let mut connection = Raw::connect(server.address(), 1);
+        assert!(server.stop(signal).success());
+        assert!(connection.is_closed());
+    }
+}
+
+#[test]
+fn connections_past_the_limit_are_told_so() {
+    let server = Daemon::pithd(&["--max-connections", "4"]);
+    let held = [0, 1, 2, 3].map(|shard| Raw::connect(server.address(), shard));
+    assert_eq!(Raw::dial(server.address()).error(), ErrorCode::Overloaded);
+    drop(held);
+    wait_until("there is room again", || server.pith(["ping"]).code == Some(0));
+}
+
+#[test]
+fn running_out_of_file_descriptors_does_not_stop_it() {
+    let mut command = Command::new("sh");
+    command
+        .args(["-c", "ulimit -n 40 && exec \"$0\" --listen 127.0.0.1:0 --shards 1 --memory 64MiB"])
+        .arg(binary("pithd"));
+    let server = Daemon::start(&mut command);
+    let mut first = Raw::connect(server.address(), 0);
+    assert_eq!(first.ask(&Request::Ping), Reply::Done);
+    let crowd = [(); 60].map(|()| Raw::dial(server.address()));
+    wait_until("it runs out", || server.log().contains("Too many open files"));
+    assert_eq!(first.ask(&Request::Ping), Reply::Done);
+    drop(crowd);
+    wait_until("it accepts again", || server.pith(["ping"]).code == Some(0));
+}
