@@ -14,6 +14,7 @@ use std::{env, fmt};
 use anyhow::Context;
 use clap::ValueEnum;
 use mimalloc::MiMalloc;
+use rustix::thread::{disable_transparent_huge_pages, transparent_huge_pages_are_disabled};
 use tikv_jemalloc_ctl::{epoch, stats};
 use tikv_jemallocator::Jemalloc;
 
@@ -38,6 +39,9 @@ pub struct Usage {
 static LATCHED: AtomicU8 = AtomicU8::new(u8::MAX);
 
 const VARIABLE: &CStr = c"PITH_ALLOCATOR";
+
+const MIMALLOC_THP: &str = "MIMALLOC_ALLOW_THP";
+const MIMALLOC_THP_OFF: &str = "off";
 
 impl Allocator {
     pub const ALL: [Self; 3] = [Self::Mimalloc, Self::Jemalloc, Self::System];
@@ -69,12 +73,22 @@ impl Allocator {
 
     /// Returns if this is the current allocator, and otherwise starts the program over with it.
     pub(crate) fn ensure(self) -> anyhow::Result<()> {
-        if self == Self::current() {
+        // mimalloc asks for huge pages for all of its heap, which costs a dozen MiB that `--memory`
+        // does not have. Told not to, it turns them off for the whole process, shards included.
+        let mimalloc_thp = env::var_os(MIMALLOC_THP);
+        let must_tell = self == Self::Mimalloc
+            && mimalloc_thp.is_none()
+            && !transparent_huge_pages_are_disabled()?;
+        if self == Self::current() && !must_tell {
+            if mimalloc_thp.is_some_and(|value| value == MIMALLOC_THP_OFF) {
+                disable_transparent_huge_pages(false)?;
+            }
             return Ok(());
         }
         let mut args = env::args_os();
         let mut program = Command::new(env::current_exe()?);
         program.arg0(args.next().unwrap_or_default()).args(args).env(Self::VARIABLE, self.name());
+        program.envs(must_tell.then_some((MIMALLOC_THP, MIMALLOC_THP_OFF)));
         Err(program.exec())
             .with_context(|| format!("cannot restart under {self}; set {} instead", Self::VARIABLE))
     }
