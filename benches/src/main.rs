@@ -8,6 +8,7 @@ mod ladder;
 mod misses;
 mod names;
 mod operations;
+mod restart;
 mod results;
 mod servers;
 mod sidecar;
@@ -57,6 +58,8 @@ enum Command {
     Sidecar(Job<sidecar::Options>),
     /// The async client against the redis crate, with many tasks that make single calls
     Calls(Job<calls::Options>),
+    /// The time that pithd takes to load a snapshot, against Redis
+    Restart(Job<restart::Options>),
     /// Be pithd
     #[command(hide = true)]
     Pithd(Daemon),
@@ -107,6 +110,7 @@ fn main() -> Result<ExitCode> {
         Command::Fleet(job) => job.run(fleet::run),
         Command::Sidecar(job) => job.run(sidecar::run),
         Command::Calls(job) => job.run(calls::run),
+        Command::Restart(job) => job.run(restart::run),
         Command::Pithd(daemon) => return Ok(pith_server::main(daemon.args())),
         Command::Proxy(daemon) => return Ok(pith_proxy::main(daemon.args())),
         Command::Rung { job } => ladder::rung::serve(&job),
