@@ -29,19 +29,20 @@ const LONG: usize = 5;
 /// A name and the bytes after it, which may be anything.
 pub type Window = [u8; 256 + MAX_SYMBOL_LEN];
 
-/// One load gives all that the encoder needs to know of a candidate.
+/// All that the encoder needs of a candidate, so that each step waits for memory only once. The
+/// *choice* is its code and length. `unused` counts the top bits of `word` that it does not fill.
 #[derive(Clone, Copy, Zeroable)]
+#[repr(C, align(8))]
 struct ShortSlot {
     word: u32,
-    choice: u16,
-    unused_bits: u16,
+    choice_and_unused: u32,
 }
 
 #[derive(Clone, Copy, Zeroable)]
+#[repr(C, align(16))]
 struct LongSlot {
     word: u64,
-    choice: u32,
-    unused_bits: u32,
+    choice_and_unused: u32,
 }
 
 /// The trained symbols, one to a line, with bytes outside `!`..`~` escaped as `%XX`.
@@ -59,7 +60,7 @@ pub struct Symbols {
     lengths: [u8; CODES],
     /// Codes below this end a name.
     first_inner: usize,
-    /// The *choice*, which is code and length, of the best symbol of one or two bytes.
+    /// The choice of the best symbol of one or two bytes.
     pairs: [u16; 1 << 16],
     short: [ShortSlot; 2 << SLOT_BITS],
     long: [LongSlot; 1 << SLOT_BITS],
@@ -87,9 +88,10 @@ impl Symbols {
             let (word, len) = (word_of(symbol), symbol.len());
             (table.words[code], table.lengths[code]) = (word, len as u8);
             let choice = (code << 4 | len) as u16;
+            let beside_choice = |unused: usize| u32::from(choice) | (8 * unused as u32) << 16;
             let short =
-                ShortSlot { word: word as u32, choice, unused_bits: 32 - 8 * len.min(4) as u16 };
-            let long = LongSlot { word, choice: choice.into(), unused_bits: 64 - 8 * len as u32 };
+                ShortSlot { word: word as u32, choice_and_unused: beside_choice(4 - len.min(4)) };
+            let long = LongSlot { word, choice_and_unused: beside_choice(8 - len) };
             match len {
                 1 => (0..256).for_each(|next| table.pairs[next << 8 | word as usize] = choice),
                 2 => table.pairs[word as usize] = choice,
@@ -190,19 +192,13 @@ impl Symbols {
     /// The code and length of a long symbol that `word` starts with.
     #[inline(always)]
     fn best(&self, word: u64) -> (usize, usize) {
-        let (short, long) = (&self.short[short_slot(word)], &self.long[long_slot(word)]);
-        let mut choice = u32::from(self.pairs[word as u16 as usize]);
-        choice = select_unpredictable(
-            (word as u32 ^ short.word).wrapping_shl(short.unused_bits.into()) == 0,
-            short.choice.into(),
-            choice,
-        );
-        choice = select_unpredictable(
-            (word ^ long.word).wrapping_shl(long.unused_bits) == 0,
-            long.choice,
-            choice,
-        );
-        (choice as usize >> 4, choice as usize & 0xF)
+        let (short, long) = (self.short[short_slot(word)], self.long[long_slot(word)]);
+        let is_short = (word as u32 ^ short.word).wrapping_shl(short.choice_and_unused >> 16) == 0;
+        let is_long = (word ^ long.word).wrapping_shl(long.choice_and_unused >> 16) == 0;
+        let pair = self.pairs[word as u16 as usize].into();
+        let choice = select_unpredictable(is_short, short.choice_and_unused, pair);
+        let choice = select_unpredictable(is_long, long.choice_and_unused, choice) as usize;
+        (choice >> 4 & (CODES - 1), choice & 0xF)
     }
 }
 
