@@ -30,6 +30,7 @@ mod contents;
 mod leases;
 mod pack;
 mod pair;
+mod restore;
 mod shard;
 mod stats;
 mod store;

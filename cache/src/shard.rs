@@ -6,6 +6,7 @@ use pith_protocol::dns::Parser;
 use crate::contents::Bodies;
 use crate::leases::Leases;
 use crate::pack::{self, Buffer, Packer};
+use crate::restore::Superseded;
 use crate::stats::Events;
 use crate::store::{Place, Store};
 use crate::walk::Purges;
@@ -20,6 +21,7 @@ pub struct Shard {
     pub(crate) store: Store<Bodies>,
     pub(crate) leases: Leases,
     pub(crate) purges: Purges,
+    pub(crate) superseded: Superseded,
     pub(crate) generation: Generation,
     pub(crate) max_ttl: u32,
     pub(crate) last_write: u32,
@@ -45,6 +47,7 @@ impl Shard {
             generation: Generation(Config::new(0).secret >> 1 | 1),
             store: Store::new(budget, bodies),
             leases,
+            superseded: Superseded::default(),
             purges: Purges::default(),
             max_ttl: config.max_ttl,
             last_write: 0,

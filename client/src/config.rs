@@ -109,7 +109,10 @@ impl Security {
             return Err(unusable(&"it holds none"));
         }
         // Named, so that it works whichever providers the rest of the program enables.
-        #[allow(deprecated)]
+        #[allow(
+            deprecated,
+            reason = "ring has no post-quantum key exchange, but builds in seconds"
+        )]
         let provider = tokio_rustls::rustls::crypto::ring::default_provider();
         let builder = ClientConfig::builder_with_provider(provider.into())
             .with_safe_default_protocol_versions();

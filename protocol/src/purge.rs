@@ -42,15 +42,21 @@ impl Purge<'_> {
 
     /// Whether the question, a record's owner, or a CNAME or DNAME target matches.
     pub fn covers(&self, message: &Message<'_>) -> bool {
-        let matches = |name: NameBuf| self.matches(name.as_name());
+        Self::any_name(message, |name| self.matches(name))
+    }
+
+    /// Whether `matches` holds for any of the names that a purge looks at.
+    #[inline]
+    pub fn any_name(message: &Message<'_>, matches: impl Fn(Name<'_>) -> bool) -> bool {
         let mut checked_owner: &[u8] = b"\xC0\x0C";
-        self.matches(message.question().name)
+        matches(message.question().name)
             || message.records().iter().filter(|record| record.rtype != rtype::OPT).any(|record| {
                 let owner = &message.as_bytes()[record.owner_span()];
                 let is_new = std::mem::replace(&mut checked_owner, owner) != owner;
                 let is_alias = matches!(record.rtype, rtype::CNAME | rtype::DNAME);
-                (is_new && matches(message.owner(record)))
-                    || (is_alias && message.target(record).is_some_and(matches))
+                (is_new && matches(message.owner(record).as_name()))
+                    || (is_alias
+                        && message.target(record).is_some_and(|target| matches(target.as_name())))
             })
     }
 

@@ -82,7 +82,7 @@ pub fn tls_acceptor(
     ensure!(!chain.is_empty(), "{cert:?} holds no PEM certificate");
     let private = PrivateKeyDer::from_pem_file(key)
         .with_context(|| format!("cannot read a private key from {key:?}"))?;
-    #[allow(deprecated)]
+    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds in seconds")]
     let config = ServerConfig::builder().with_no_client_auth().with_single_cert(chain, private);
     let config = config.with_context(|| format!("cannot use {cert:?} with {key:?}"))?;
     Ok(Some(Arc::new(config).into()))

@@ -46,7 +46,7 @@ impl Shard {
     pub fn prepare<'a>(&self, key: &'a Key<'a>) -> Prepared<'a> {
         let hash = match key.source() {
             None => find::hash(&self.store, key, Audience::PLAIN),
-            Some(_) => self.directory_hash(key),
+            Some(_) => self.variant_hash(key, Audience::DIRECTORY),
         };
         self.store.prefetch_bucket(hash);
         Prepared { key, hash, glimpse: Glimpse::NONE }
@@ -58,9 +58,15 @@ impl Shard {
         key.glimpse = self.store.prefetch_entry(key.hash);
     }
 
+    /// The same for every subnet.
+    #[inline(always)]
+    pub(crate) fn question_hash(&self, Prepared { key, hash, .. }: Prepared<'_>) -> u64 {
+        if key.source().is_none() { hash } else { self.variant_hash(key, Audience::PLAIN) }
+    }
+
     #[inline(never)]
-    fn directory_hash(&self, key: &Key<'_>) -> u64 {
-        find::hash(&self.store, key, Audience::DIRECTORY)
+    fn variant_hash(&self, key: &Key<'_>, audience: &[u8]) -> u64 {
+        find::hash(&self.store, key, audience)
     }
 
     /// Calls `visit` with each item and its key, prepared and prefetched a batch at a time.

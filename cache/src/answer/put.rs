@@ -10,6 +10,7 @@ use super::rules::{self, Admission, refuse_if};
 use super::{Audience, Head, Prepared, find};
 use crate::Shard;
 use crate::pack::Writer;
+use crate::restore::BRIEF;
 use crate::store::Meta;
 
 impl Shard {
@@ -50,15 +51,18 @@ impl Shard {
         let (len, admission) =
             packed.inspect_err(|&refusal| self.refuse(prepared.key, refusal, now))?;
         self.store_packed(prepared, len, &admission, now, now);
+        if prepared.key.subnet.is_some() || self.store.contents.gone_at(admission.lifetime) < BRIEF
+        {
+            self.supersede(prepared.key);
+        }
         self.events.puts += 1;
         self.last_write = now;
         self.leases.fulfil(prepared.key);
         Ok(())
     }
 
-    /// Stores an answer that a [`walk`](Self::walk) gave as of an earlier time, unless one is held
-    /// for the same askers. Returns whether it was stored.
-    pub fn restore(
+    /// Stores an answer whose TTLs count from `as_of`, unless one is held for the same askers.
+    pub(crate) fn store_if_absent(
         &mut self,
         key: Prepared<'_>,
         response: &[u8],
@@ -66,7 +70,6 @@ impl Shard {
         now: u32,
     ) -> Result<bool, Refusal> {
         let (len, admission) = self.pack(key.key, response)?;
-        let as_of = as_of.min(now);
         let is_wanted = self.store.contents.gone_at(as_of + admission.lifetime) > now
             && find::variant(&self.store, key.key, admission.audience, now, &mut self.unpacked)
                 .is_none();
@@ -78,6 +81,7 @@ impl Shard {
 
     /// Removes every entry that could serve the key, and returns whether there was one.
     pub fn delete(&mut self, key: &Key<'_>, now: u32) -> bool {
+        self.supersede(key);
         let (prepared, before) = (self.prepare(key), self.events.deletes);
         while let Some(found) = find::serving(&self.store, prepared, now, &mut self.unpacked) {
             self.store.remove(found.place);

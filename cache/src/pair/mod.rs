@@ -14,6 +14,7 @@ pub(crate) use value::{Form, stale_at, unpack_value};
 use crate::Shard;
 use crate::contents::Bodies;
 use crate::pack::{Reader, Writer};
+use crate::restore::BRIEF;
 use crate::store::{Entry, MAX_BODY, Meta, NEVER, Place, Store};
 
 /// Above a 65,535-byte message in base64.
@@ -33,7 +34,7 @@ pub enum PairError {
 #[derive(Clone, Copy)]
 pub struct PreparedPair<'a> {
     key: StoredKey<'a>,
-    hash: u64,
+    pub(crate) hash: u64,
 }
 
 impl Shard {
@@ -85,6 +86,17 @@ impl Shard {
         expires_at: Option<u32>,
         now: u32,
     ) -> Result<(), PairError> {
+        self.note_expiry(key, expires_at, now);
+        self.write_pair(key, value, expires_at, now)
+    }
+
+    pub(crate) fn write_pair(
+        &mut self,
+        key: PreparedPair<'_>,
+        value: &[u8],
+        expires_at: Option<u32>,
+        now: u32,
+    ) -> Result<(), PairError> {
         if key.key.len() > MAX_PAIR_KEY {
             return Err(PairError::KeyTooLong { len: key.key.len() });
         }
@@ -114,6 +126,7 @@ impl Shard {
         expires_at: Option<u32>,
         now: u32,
     ) -> bool {
+        self.note_expiry(key, expires_at, now);
         let Some((_, Entry { body, .. })) = find(&self.store, key, now) else { return false };
         self.packed[..body.len()].copy_from_slice(body);
         self.store_pair(key, body.len(), expires_at, now);
@@ -122,6 +135,7 @@ impl Shard {
 
     /// Returns whether there was such a pair.
     pub fn delete_pair(&mut self, key: PreparedPair<'_>, now: u32) -> bool {
+        self.superseded.add(key.hash);
         let Some((place, _)) = find(&self.store, key, now) else { return false };
         self.store.remove(place);
         self.events.deletes += 1;
@@ -131,6 +145,13 @@ impl Shard {
     /// How many pairs a database holds, with expired ones that upkeep has yet to remove.
     pub fn pair_count(&self, database: u8) -> usize {
         self.store.contents.pairs[usize::from(database)]
+    }
+
+    #[inline(always)]
+    fn note_expiry(&mut self, key: PreparedPair<'_>, expires_at: Option<u32>, now: u32) {
+        if expires_at.is_some_and(|second| second < now + BRIEF) {
+            self.superseded.add(key.hash);
+        }
     }
 
     #[inline(always)]

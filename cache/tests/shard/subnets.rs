@@ -180,6 +180,26 @@ fn a_delete_or_an_uncacheable_successor_removes_only_what_served_the_asker() {
 }
 
 #[test]
+fn a_restore_undoes_nothing_that_came_while_it_ran() {
+    let (mut shard, other) = (shard(), key("other.example.com"));
+    let pairs = [b"deleted", b"expired", b"unknown"].map(|key| pith_cache::PairKey::new(0, key));
+    shard.begin_restore();
+    assert!(!shard.delete(&www(), NOW));
+    assert!(!shard.delete_pair(shard.prepare_pair(&pairs[0]), NOW));
+    shard.set_pair(shard.prepare_pair(&pairs[1]), b"new", Some(NOW + 1), NOW).unwrap();
+
+    let restored = [www(), from("10.1.2.0/24"), other].map(|key| {
+        let wire = Response::plain(key, 300).wire();
+        shard.restore(shard.prepare(&key), &wire, NOW, NOW + 2).unwrap()
+    });
+    assert_eq!(restored, [false, false, true]);
+    let restored = pairs
+        .each_ref()
+        .map(|key| shard.restore_pair(shard.prepare_pair(key), b"old", None, NOW + 2));
+    assert_eq!(restored, [false, false, true]);
+}
+
+#[test]
 fn a_walk_restores_to_a_shard_that_answers_alike() {
     let (mut old, mut new, mut parser) = (shard(), shard(), Parser::new());
     for (scope, ttl) in [(0, 100), (16, 200), (24, 10), (28, 400)] {

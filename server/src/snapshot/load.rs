@@ -153,11 +153,7 @@ impl Load {
             own.map(|pair| (pair, shard.prepare_pair(&pair.key))).collect();
         for (pair, key) in own {
             let expires_at = pair.expires_at.map(|second| self.shift.apply(second).unwrap_or(0));
-            filling.offer(shard, |shard| {
-                expires_at.is_none_or(|second| second > now)
-                    && shard.pair_expiry(key, now).is_none()
-                    && shard.set_pair(key, pair.value, expires_at, now).is_ok()
-            });
+            filling.offer(shard, |shard| shard.restore_pair(key, pair.value, expires_at, now));
         }
     }
 }

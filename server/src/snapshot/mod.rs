@@ -116,6 +116,9 @@ impl Snapshots {
 pub(crate) fn start(node: &Arc<Node>) {
     let Some(state) = node.snapshots.state.clone() else { return };
     let turn = Arc::clone(&state.turn).try_lock_owned().expect("nothing has asked for a save yet");
+    if state.is_loading.load(Relaxed) {
+        (0..node.shard_count()).for_each(|index| node.lock(index).begin_restore());
+    }
     let (loader, node) = (Arc::clone(node), Arc::clone(node));
     let loading = Arc::clone(&state);
     spawn_blocking(move || {

@@ -2,8 +2,8 @@
 
 use foldhash::HashSet;
 use pith_cache::Stored;
-use pith_protocol::PurgeBuf;
-use pith_protocol::dns::{Message, Name, Parser, rtype};
+use pith_protocol::dns::{Name, Parser};
+use pith_protocol::{Purge, PurgeBuf};
 
 use crate::removal::Removal;
 
@@ -37,16 +37,10 @@ impl Removed {
         let has_names = !self.names.is_empty() || !self.zones.is_empty();
         self.everything
             || matches!(stored, Stored::Pair { database, .. } if is_flushed(database))
-            || has_names && parser.parse_prefix(bytes).is_ok_and(|message| self.is_in(&message))
-    }
-
-    /// Looks at the names that [`Purge::covers`](pith_protocol::Purge::covers) does.
-    fn is_in(&self, message: &Message<'_>) -> bool {
-        let records = message.records().iter().filter(|record| record.rtype != rtype::OPT);
-        let aliases = records.clone().filter(|r| matches!(r.rtype, rtype::CNAME | rtype::DNAME));
-        let targets = aliases.filter_map(|record| message.target(record));
-        let mut others = records.map(|record| message.owner(record)).chain(targets);
-        self.has(message.question().name) || others.any(|name| self.has(name.as_name()))
+            || has_names
+                && parser
+                    .parse_prefix(bytes)
+                    .is_ok_and(|message| Purge::any_name(&message, |name| self.has(name)))
     }
 
     fn has(&self, name: Name<'_>) -> bool {

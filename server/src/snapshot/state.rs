@@ -110,6 +110,7 @@ impl State {
         result.unwrap_or_else(|damage| self.report(&damage));
         let (entries, seconds) = (self.loaded.load(Relaxed), started.elapsed().as_secs_f64());
         info!(path = ?self.files.snapshot, entries, seconds, "loaded the snapshot");
+        (0..node.shard_count()).for_each(|index| node.lock(index).end_restore());
         self.is_loading.store(false, Relaxed);
         self.change_removed(|removed| *removed = Removed::default());
     }
