@@ -11,8 +11,8 @@ use libfuzzer_sys::fuzz_target;
 use pith_cache::{Config, DATABASES, PairKey, Shard, Stored, Verdict};
 use pith_fuzz::records::{contents, judged, without_opt};
 use pith_fuzz::{NOW, seeds};
-use pith_protocol::Key;
 use pith_protocol::dns::{Header, MAX_MESSAGE, Parser, Section};
+use pith_protocol::{Key, Purge};
 
 /// The shape that reaches the longest messages from a short input.
 const STRETCHED: u8 = 0xFF;
@@ -28,6 +28,10 @@ fuzz_target!(init: seeds::write(values), |input: &[u8]| {
     let key = PairKey::new(shape % DATABASES as u8, key);
     shard.set_pair(shard.prepare_pair(&key), value, None, NOW).unwrap();
     assert_eq!(shard.get_pair(shard.prepare_pair(&key), NOW), Some(value));
+    // A purge reads every name of whatever was taken for a message.
+    if let Ok(message) = Parser::new().parse_prefix(value) {
+        assert!(!Purge::any_name(&message, |_| false));
+    }
 });
 
 fn check_answer(shard: &mut Shard, namespace: u32, wire: &[u8], age: u32) {

@@ -1,8 +1,7 @@
 //! Shapes an answer, from the tier or from upstream, into the reply that one asker should see.
 
 use pith_protocol::dns::{
-    Builder, ClientSubnet, Edns, Flags, Header, Message, Parser, Record, Section, option, rcode,
-    rtype,
+    ClientSubnet, Edns, Flags, Header, Message, Parser, Record, Section, option, rcode, rtype,
 };
 
 use crate::Query;
@@ -43,11 +42,12 @@ impl Query<'_> {
         let is_stale = matches!(outcome, Outcome::Stale(_));
         match parser.parse(wire) {
             Ok(message) if message.question() != self.key.question => {}
-            Ok(message) if is_regular(&message) => {
+            Ok(message) if message.is_regular() => {
                 return self.answer(&message, is_stale, turn, out);
             }
             Ok(message) => {
-                if let Ok(message) = Parser::new().parse(&rewrite(&message)) {
+                if let Ok(message) = Parser::new().parse(&message.to_regular().unwrap_or_default())
+                {
                     return self.answer(&message, is_stale, turn, out);
                 }
             }
@@ -150,26 +150,6 @@ impl Query<'_> {
             Edns::new(self.key.dnssec_ok, options).write(out);
         }
     }
-}
-
-/// Whether the header, the addresses and the OPT record can change without changing any name.
-#[inline]
-fn is_regular(message: &Message<'_>) -> bool {
-    let is_opt_last = message.records().last().is_some_and(|last| last.rtype == rtype::OPT);
-    !message.has_stray_pointer() && is_opt_last == message.edns().is_some()
-}
-
-/// The message in a regular shape, or nothing if that is too long.
-#[cold]
-fn rewrite(message: &Message<'_>) -> Vec<u8> {
-    let mut wire = Vec::new();
-    let mut builder = Builder::new(&mut wire, 0, message.header().flags, message.question());
-    for record in message.records().iter().filter(|record| record.rtype != rtype::OPT) {
-        builder.copy(message, record);
-    }
-    message.edns().inspect(|edns| _ = builder.edns(edns));
-    let _ = builder.finish();
-    wire
 }
 
 /// Moves the addresses of each unsigned set of the answer `turn` places. Owners and TTLs stay put.

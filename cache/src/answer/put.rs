@@ -1,8 +1,6 @@
 //! Stores and deletes.
 
-use pith_protocol::dns::{
-    Builder, ClientSubnet, Edns, Header, MAX_MESSAGE, Message, Parser, option, rtype,
-};
+use pith_protocol::dns::{ClientSubnet, Edns, MAX_MESSAGE, Parser, option};
 use pith_protocol::{Generation, Key, Refusal, Release};
 
 use super::head::Outcome;
@@ -112,20 +110,18 @@ impl Shard {
         let admission = rules::admit(&message, key, self.max_ttl)?;
         refuse_if(self.purges.cover(&message), Refusal::Purged)?;
 
+        let (rewritten, mut parser);
+        if !message.is_regular() {
+            (rewritten, parser) =
+                (message.to_regular().map_err(|_| Refusal::TooLarge)?, Parser::new());
+            message = parser.parse(&rewritten).map_err(|_| Refusal::Malformed)?;
+        }
         let mut errors = Vec::new();
         let mut records = message.records();
         if let Some(edns) = message.edns() {
             let kept = edns.iter().filter(|&(code, _)| code == option::EXTENDED_ERROR);
             kept.for_each(|(code, value)| option::write(code, value, &mut errors));
             records = &records[..records.len() - 1];
-        }
-        let (rewritten, mut parser);
-        if message.has_stray_pointer()
-            || message.records()[records.len()..].iter().any(|last| last.rtype != rtype::OPT)
-        {
-            (rewritten, parser) = (rewrite(&message)?, Parser::new());
-            message = parser.parse(&rewritten).map_err(|_| Refusal::Malformed)?;
-            records = message.records();
         }
         let len = records.last().map_or(0, |last| last.span().end);
         refuse_if(
@@ -196,18 +192,6 @@ impl Shard {
         };
         self.store.put(hash, &self.packed[..len], meta, now, has_key);
     }
-}
-
-/// The message without its OPT record, and with pointers only to earlier names.
-#[cold]
-fn rewrite(message: &Message<'_>) -> Result<Vec<u8>, Refusal> {
-    let (mut wire, Header { id, flags, .. }) = (Vec::new(), message.header());
-    let mut builder = Builder::new(&mut wire, id, flags, message.question());
-    for record in message.records().iter().filter(|record| record.rtype != rtype::OPT) {
-        builder.copy(message, record);
-    }
-    builder.finish().map_err(|_| Refusal::TooLarge)?;
-    Ok(wire)
 }
 
 /// The most that a hit's OPT record can take.

@@ -147,3 +147,16 @@ fn purges_run_in_slices_beside_writes_and_each_other() {
     (0..next)
         .for_each(|number| assert_eq!(shard.get(&host(number), NOW).is_some(), number % 3 == 2));
 }
+
+#[test]
+fn a_value_whose_name_runs_into_its_tail_is_opaque() {
+    let mut shard = shard();
+    // The owner points to the id, which reads as a label of 63 bytes.
+    let mut value = raw_message(key("a"), [1, 0, 0], &[raw_record(b"\xC0\0", 1, 1, 300, &[1; 4])]);
+    value[0] = 63;
+    value.extend([0; 40]);
+    set_pair(&mut shard, b"k", &value, NOW);
+    let purged = shard.purge(Purge::Name(name("example.com")), NOW);
+    assert_eq!((purged.removed, purged.opaque), (0, 1));
+    assert_eq!(get_pair(&mut shard, b"k", NOW), Some(value));
+}

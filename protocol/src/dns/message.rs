@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use super::{
-    CLASS_IN, DnsError, Edns, Header, Layout, Name, NameBuf, POINTER, spelled_len, u16_at,
+    Builder, CLASS_IN, DnsError, Edns, Header, Layout, Name, NameBuf, POINTER, rtype, spelled_len,
+    u16_at,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -133,6 +134,26 @@ impl<'a> Message<'a> {
     #[inline]
     pub fn has_stray_pointer(&self) -> bool {
         self.has_stray_pointer
+    }
+
+    /// Whether the header, the TTLs and the OPT record can change without changing any name.
+    #[inline]
+    pub fn is_regular(&self) -> bool {
+        !self.has_stray_pointer
+            && self.opt.is_none_or(|index| usize::from(index) + 1 == self.records.len())
+    }
+
+    /// The same message in a regular shape, unless that is too long.
+    #[cold]
+    pub fn to_regular(&self) -> Result<Vec<u8>, DnsError> {
+        let mut wire = Vec::new();
+        let mut builder = Builder::new(&mut wire, self.header.id, self.header.flags, self.question);
+        for record in self.records.iter().filter(|record| record.rtype != rtype::OPT) {
+            builder.copy(self, record);
+        }
+        self.edns().inspect(|edns| _ = builder.edns(edns));
+        builder.finish()?;
+        Ok(wire)
     }
 
     /// The record's data as it stands, pointers and all.

@@ -52,6 +52,10 @@ impl Parser {
         let wire = &wire[..wire.len().min(MAX_MESSAGE)];
         let header = Header::read(wire)?;
         let Outline { name_end, end, opt, has_stray_pointer } = self.outline(wire)?;
+        if has_stray_pointer && usize::from(end) < wire.len() {
+            // Such a pointer may have led to a label that runs on into what follows the message.
+            self.outline(&wire[..end.into()])?;
+        }
         let (name, fixed) =
             (Name::trusted(&wire[Header::LEN..name_end.into()]), &wire[name_end.into()..][..4]);
         let question = Question { name, qtype: u16_at(fixed, 0), qclass: u16_at(fixed, 2) };
