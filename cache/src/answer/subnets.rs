@@ -6,7 +6,7 @@
 use pith_protocol::{Key, Subnet};
 
 use super::head::Outcome;
-use super::{Audience, Found, Head, find};
+use super::{Audience, Found, Head, find, rules};
 use crate::Shard;
 use crate::contents::Bodies;
 use crate::pack::{Buffer, Reader, Writer};
@@ -57,17 +57,17 @@ impl Shard {
 
         audiences.retain(|&old| match (old, new) {
             (Audience::Only { .. }, Audience::Only { .. }) if old.serves(source) => {
-                !self.remove_variant(key, old, u32::MAX, now)
+                !self.remove_variant(key, old, false, now)
             }
-            // An expired answer of longer scope would hide the new one from the asker that fetched it.
+            // An old answer of longer scope would hide the new one from the asker that fetched it.
             _ if old.serves(source) && old.scope() > new.scope() => {
-                !self.remove_variant(key, old, now, now)
+                !self.remove_variant(key, old, true, now)
             }
             _ => true,
         });
         audiences.extend(is_listed.then_some(new));
         if audiences.len() > MAX_SUBNETS {
-            self.remove_variant(key, audiences.remove(0), u32::MAX, now);
+            self.remove_variant(key, audiences.remove(0), false, now);
         }
         if had_directory || is_listed {
             let mut out = Writer::new(&mut self.packed, 0);
@@ -88,16 +88,21 @@ impl Shard {
         }
     }
 
-    /// Removes an answer if it expires by `expired_by`. Returns whether none is left.
+    /// Removes an answer, or only one that is due for renewal. Returns whether none is left.
     fn remove_variant(
         &mut self,
         key: &Key<'_>,
         audience: Audience,
-        expired_by: u32,
+        only_if_due: bool,
         now: u32,
     ) -> bool {
         match find::variant(&self.store, key, audience, now, &mut self.unpacked) {
-            Some(found) if found.meta.deadline > expired_by => return false,
+            Some(found)
+                if only_if_due
+                    && found.meta.deadline > now + rules::refresh_window(found.meta.mark) =>
+            {
+                return false;
+            }
             Some(found) => self.store.remove(found.place),
             None => {}
         }

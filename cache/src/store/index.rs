@@ -3,6 +3,7 @@
 //! Positions do not depend on the table's size, so a walk in their order meets every key that
 //! stays, exactly once, however the index changes meanwhile.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::bucket::SLOTS;
@@ -16,6 +17,13 @@ const GROW_AT_PERCENT: usize = 88;
 const RESIZE_TO_PERCENT: usize = 73;
 const SHRINK_AT_PERCENT: usize = 60;
 
+/// More overflow than this means that the keys are not spread evenly. They are not while a walk's
+/// keys are being stored or deleted in its order.
+const CROWDED: usize = 1024;
+/// Regions looked at to find the densest, and the buckets of each.
+const SAMPLES: u64 = 16;
+const SAMPLE_BUCKETS: usize = 48;
+
 /// Buckets moved in one step, which takes about a microsecond.
 const STEP: usize = 16;
 
@@ -25,12 +33,14 @@ pub struct Index {
     moved: u64,
     resizing: bool,
     /// Slots that found no room near their home. Nearly always empty.
-    overflow: Vec<(u64, Place)>,
+    overflow: BTreeSet<(u64, Place)>,
     len: usize,
     version: u64,
     /// The lengths that the current size suits.
     comfortable: Range<usize>,
     min_pages: usize,
+    /// Crowding alone grows the table no further than this.
+    max_crowded_pages: usize,
     position_bits: u32,
 }
 
@@ -48,11 +58,12 @@ impl Index {
             tables: [(); 2].map(|()| Table::new(min_pages, position_bits)),
             moved: 0,
             resizing: false,
-            overflow: Vec::new(),
+            overflow: BTreeSet::new(),
             len: 0,
             version: 0,
             comfortable: 0..0,
             min_pages,
+            max_crowded_pages: budget / PAGE / 3,
             position_bits,
         };
         index.tables[0].provide(0..1 << position_bits, pool);
@@ -89,7 +100,7 @@ impl Index {
             return found;
         }
         std::hint::cold_path();
-        self.overflow.iter().filter(|slot| slot.0 == position).find_map(|slot| accept(slot.1))
+        self.overflow.range(slots_at(position..position + 1)).find_map(|slot| accept(slot.1))
     }
 
     #[inline]
@@ -107,8 +118,7 @@ impl Index {
         if self.tables[usize::from(position < self.moved)].update(position, old, new) {
             return;
         }
-        let slot = self.overflow.iter().position(|slot| slot.1 == old);
-        self.overflow.swap_remove(slot.expect("every entry is indexed"));
+        assert!(self.overflow.remove(&(position, old)), "every entry is indexed");
         self.overflow.extend(new.map(|place| (position, place)));
     }
 
@@ -120,36 +130,41 @@ impl Index {
             return None;
         }
         let table = self.table(from);
-        let positions = from..table.position_after(from, buckets).min(limit);
+        let positions = from..table.position_after(from, buckets.max(1)).min(limit);
         table.for_each_in(positions.clone(), |_, place| visit(place));
-        self.overflow
-            .iter()
-            .filter(|slot| positions.contains(&slot.0))
-            .for_each(|slot| visit(slot.1));
+        self.overflow.range(slots_at(positions.clone())).for_each(|slot| visit(slot.1));
         Some(positions.end).filter(|end| end >> self.position_bits == 0)
     }
 
     #[inline(always)]
     pub fn wants_resize(&self) -> bool {
-        self.resizing || !self.comfortable.contains(&self.len)
+        self.resizing || !self.comfortable.contains(&self.len) || self.is_crowded()
+    }
+
+    #[inline(always)]
+    pub fn is_crowded(&self) -> bool {
+        self.overflow.len() > CROWDED && self.tables[0].page_count() < self.max_crowded_pages
     }
 
     /// Moves a few buckets to a table of a better size. Takes at most one page from the pool.
     pub fn resize_step(&mut self, pool: &mut Pool) {
-        if !std::mem::replace(&mut self.resizing, true) {
-            let slots_per_page = self.tables[0].slots() / self.tables[0].page_count();
-            let pages = (self.len * 100 / RESIZE_TO_PERCENT).div_ceil(slots_per_page);
-            self.tables[1] = Table::new(pages.max(self.min_pages), self.position_bits);
+        if !self.resizing {
+            let pages = self.suitable_pages();
+            if pages == self.tables[0].page_count() {
+                self.comfortable.start = self.len - self.len.div_ceil(8);
+                return;
+            }
+            (self.tables[1], self.resizing) = (Table::new(pages, self.position_bits), true);
         }
         let [old, new] = &mut self.tables;
         let positions = self.moved..old.position_after(self.moved, STEP);
         new.provide(positions.clone(), pool);
+        let waiting: Vec<_> =
+            self.overflow.extract_if(slots_at(positions.clone()), |_| true).collect();
+        let mut rehome = |position, place| self.overflow.extend(new.insert(position, place));
         // The old slots stay behind, where no lookup comes any more.
-        old.for_each_in(positions.clone(), |position, place| {
-            if let Some(homeless) = new.insert(position, place) {
-                self.overflow.push(homeless);
-            }
-        });
+        old.for_each_in(positions.clone(), &mut rehome);
+        waiting.into_iter().for_each(|(position, place)| rehome(position, place));
         old.release_before(positions.end, pool);
         self.moved = positions.end;
         if self.moved >> self.position_bits != 0 {
@@ -158,22 +173,42 @@ impl Index {
         }
     }
 
+    fn suitable_pages(&self) -> usize {
+        let (table, pages) = (&self.tables[0], self.tables[0].page_count());
+        let pages_for =
+            |len: usize| (len * 100 / RESIZE_TO_PERCENT).div_ceil(table.slots() / pages);
+        if self.len >= self.comfortable.end {
+            return pages_for(self.len);
+        }
+        if self.is_crowded() {
+            return (pages + pages.div_ceil(2)).min(self.max_crowded_pages);
+        }
+        let mut densest = 0;
+        let last_start = (1 << self.position_bits) - table.position_after(0, SAMPLE_BUCKETS);
+        for start in (0..SAMPLES).map(|sample| last_start * sample / (SAMPLES - 1)) {
+            let mut count = 0;
+            table
+                .for_each_in(start..table.position_after(start, SAMPLE_BUCKETS), |_, _| count += 1);
+            densest = densest.max(count * self.buckets() / SAMPLE_BUCKETS);
+        }
+        // A few keys fit anywhere, however close together they are.
+        let demand = if self.len > CROWDED { self.len.max(densest) } else { self.len };
+        pages_for(demand).clamp(self.min_pages, pages)
+    }
+
     fn settle(&mut self) {
         (self.moved, self.resizing) = (0, false);
         let (pages, slots) = (self.tables[0].page_count(), self.tables[0].slots());
         // Counted on one page fewer, so that a shrink always frees one.
         let fewer_slots = if pages > self.min_pages { slots / pages * (pages - 1) } else { 0 };
         self.comfortable = fewer_slots * SHRINK_AT_PERCENT / 100..slots * GROW_AT_PERCENT / 100;
-        for (position, place) in std::mem::take(&mut self.overflow) {
-            self.place(position, place);
-        }
     }
 
     #[inline(always)]
     fn place(&mut self, position: u64, place: Place) {
         let table = &mut self.tables[usize::from(position < self.moved)];
         if let Some(homeless) = table.insert(position, place) {
-            self.overflow.push(homeless);
+            self.overflow.insert(homeless);
         }
     }
 
@@ -186,6 +221,10 @@ impl Index {
     fn table(&self, position: u64) -> &Table {
         &self.tables[usize::from(position < self.moved)]
     }
+}
+
+fn slots_at(positions: Range<u64>) -> Range<(u64, Place)> {
+    (positions.start, Place(0))..(positions.end, Place(0))
 }
 
 #[cfg(test)]
@@ -233,6 +272,40 @@ mod tests {
             }
         }
         assert_eq!(pool.available(), 63);
+    }
+
+    #[test]
+    fn keys_that_come_and_go_in_hash_order_stay_in_the_table() {
+        const KEYS: u32 = 300_000;
+        let mut pool = Pool::new(128);
+        let (mut index, mut most_overflow) = (Index::new(128 * PAGE, &mut pool), 0);
+        let hash = |n: u32| u64::MAX / u64::from(KEYS) * u64::from(n);
+        for (is_insert, n) in
+            [true, false].into_iter().flat_map(|is_insert| (0..KEYS).map(move |n| (is_insert, n)))
+        {
+            match is_insert {
+                true => index.insert(hash(n), Place(n)),
+                false => index.update(hash(n), Place(n), None),
+            }
+            if index.wants_resize() {
+                index.resize_step(&mut pool);
+            }
+            most_overflow = most_overflow.max(index.overflow.len());
+        }
+        assert!(most_overflow < 4 * CROWDED, "{most_overflow} slots overflowed");
+        while index.wants_resize() {
+            index.resize_step(&mut pool);
+        }
+        assert_eq!((index.len(), pool.available()), (0, 127));
+    }
+
+    #[test]
+    fn a_walk_of_one_bucket_at_a_time_ends() {
+        let mut pool = Pool::new(8);
+        let index = Index::new(1 << 20, &mut pool);
+        let steps =
+            std::iter::successors(Some(0), |&from| index.walk(from, 0, |_| {})).take(5000).count();
+        assert!(steps <= index.buckets() + 1, "{steps} steps");
     }
 
     fn xorshift(x: u64) -> u64 {

@@ -13,7 +13,7 @@ const QUEUES: usize = PROBATION_QUEUES + 1;
 const EPOCH_LEAD: u32 = 4 * 86_400;
 
 /// Where an entry starts: segment and offset, in units that let 32 bits span the budget.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Place(pub u32);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,7 +38,8 @@ pub struct Times {
 pub struct Segment {
     page: Page,
     epoch: u32,
-    /// Bytes written, bytes of live entries, and bytes of those with a hit.
+    /// Bytes written, bytes of live entries, and bytes of those with a hit. Each counts its entries'
+    /// padding, which no compaction could remove.
     pub used: u32,
     pub live: u32,
     pub hot: u32,
@@ -144,13 +145,13 @@ impl Log {
         let at = segment.used as usize;
         let header = Header::new(meta, body.len(), segment.epoch);
         let size = header.len + body.len();
-        let padded = (size + (1 << unit_bits) - 1) >> unit_bits << unit_bits;
+        let padded = padded(size, unit_bits);
         header.write(body, &mut segment.page[at..]);
         if padded > size {
             segment.page[at + size..at + padded].fill(0);
         }
         segment.used += padded as u32;
-        segment.admit(size, meta, times);
+        segment.admit(padded, meta, times);
         // The next entries' lines, so that their writes do not wait for memory.
         prefetch(&segment.page[..], at + 512);
         self.place(id, at)
@@ -166,11 +167,12 @@ impl Log {
         if size > old_size {
             return false;
         }
+        let unit_bits = self.unit_bits;
         self.change(id, |segment| {
             header.write(body, &mut segment.page[at..]);
             segment.page[at + size..at + old_size].fill(0);
-            segment.dismiss(old_size, old);
-            segment.admit(size, meta, times);
+            segment.dismiss(padded(old_size, unit_bits), old);
+            segment.admit(padded(size, unit_bits), meta, times);
         });
         true
     }
@@ -179,6 +181,7 @@ impl Log {
     pub fn erase(&mut self, place: Place) {
         let (id, at) = self.locate(place);
         let Entry { size, meta, .. } = self.entry(place);
+        let size = padded(size, self.unit_bits);
         self.change(id, |segment| {
             segment.page[at..at + size].fill(0);
             segment.dismiss(size, meta);
@@ -189,6 +192,7 @@ impl Log {
     pub fn set_hits(&mut self, place: Place, hits: u8) {
         let (id, at) = self.locate(place);
         let Entry { size, meta, .. } = self.entry(place);
+        let size = padded(size, self.unit_bits);
         let segment = self.segment_mut(id);
         entry::set_hits(&mut segment.page[at..], hits);
         segment.hot += u32::from(hits > 0) * size as u32;
@@ -318,4 +322,9 @@ impl Log {
         let address = (place.0 as usize) << self.unit_bits;
         (address / PAGE, address % PAGE)
     }
+}
+
+#[inline(always)]
+fn padded(size: usize, unit_bits: u32) -> usize {
+    (size + (1 << unit_bits) - 1) >> unit_bits << unit_bits
 }

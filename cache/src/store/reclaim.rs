@@ -74,7 +74,7 @@ impl<C: Contents> Store<C> {
         }
         if self.index.wants_resize() {
             self.reclaimer.writes = (self.reclaimer.writes + 1) % WRITES_PER_RESIZE_STEP;
-            if self.reclaimer.writes == 0 {
+            if self.reclaimer.writes == 0 || self.index.is_crowded() {
                 self.index.resize_step(&mut self.pool);
             }
         }

@@ -101,3 +101,10 @@ fn overwrites_reuse_memory_far_below_the_limit() {
         "{counters:?}"
     );
 }
+
+#[test]
+fn padding_in_a_very_large_shard_is_not_compacted() {
+    let mut shard = Shard::new(Config { memory: 40 << 30, ..config() }).unwrap();
+    (0..20_000).for_each(|n| set_pair(&mut shard, format!("k{n:05}").as_bytes(), b"12345", NOW));
+    assert!((0..100).any(|_| !shard.upkeep(NOW)));
+}
