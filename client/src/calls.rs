@@ -5,6 +5,7 @@
 
 use std::future::poll_fn;
 use std::net::SocketAddr;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Poll, Waker};
 
@@ -22,6 +23,8 @@ const MAX_UNSENT: usize = 32 << 20;
 
 pub struct Calls {
     pub node: SocketAddr,
+    /// While the node has no room for this connection, its calls go on the first.
+    pub is_turned_away: AtomicBool,
     table: Mutex<Table>,
 }
 
@@ -67,7 +70,7 @@ pub struct Call<'k> {
 
 impl Calls {
     pub fn new(node: SocketAddr) -> Arc<Self> {
-        Arc::new(Self { node, table: Mutex::default() })
+        Arc::new(Self { node, is_turned_away: false.into(), table: Mutex::default() })
     }
 
     #[inline]

@@ -28,6 +28,8 @@ pub struct Config {
     /// How often DNS names are resolved again. 30 s unless changed.
     pub resolve_interval: Duration,
     pub token: Option<String>,
+    /// Read for each new connection, so that its first token replaces `token` without a restart.
+    pub token_file: Option<PathBuf>,
     pub tls: Option<Arc<ClientConfig>>,
     /// The name that certificates must have, if not the host in `servers`.
     pub tls_name: Option<ServerName<'static>>,
@@ -43,6 +45,7 @@ impl Config {
             connections_per_node: 8,
             resolve_interval: Duration::from_secs(30),
             token: None,
+            token_file: None,
             tls: None,
             tls_name: None,
         }
@@ -52,7 +55,15 @@ impl Config {
     pub fn secured(self, security: &Security) -> Result<Self, Error> {
         let tls_name = security.tls_name.clone().map(ServerName::try_from).transpose();
         let tls_name = tls_name.map_err(|error| Error::config(format!("bad TLS name: {error}")))?;
-        Ok(Self { token: security.token()?, tls: security.tls()?, tls_name, ..self })
+        let token_file = security.token_file.clone();
+        Ok(Self { token: security.token()?, token_file, tls: security.tls()?, tls_name, ..self })
+    }
+
+    /// A file that is unreadable for the moment leaves the token that it first had.
+    pub(crate) async fn current_token(&self) -> Option<String> {
+        let Some(path) = self.token_file.clone() else { return self.token.clone() };
+        let read = tokio::task::spawn_blocking(move || token_file::read(&path)).await;
+        read.ok().and_then(|tokens| tokens.ok()?.into_iter().next()).or_else(|| self.token.clone())
     }
 }
 

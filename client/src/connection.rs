@@ -5,11 +5,12 @@ use std::convert::Infallible;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use pith_protocol::Request;
+use pith_protocol::{ErrorCode, Request};
 use tokio::io::AsyncWrite;
 use tokio::time::{sleep, timeout};
 
@@ -44,7 +45,13 @@ impl Connection {
                 error = self.converse(&mut retry) => error,
                 error = self.watch() => error,
             };
-            self.health.mark_down(&error);
+            // Any core serves any name, so a node with no room for more connections is not down.
+            let is_spare = self.shard != 0
+                && matches!(error, Error::Server { code: ErrorCode::Overloaded, .. });
+            self.calls.is_turned_away.store(is_spare, Relaxed);
+            if !is_spare {
+                self.health.mark_down(&error);
+            }
             self.calls.lock().fail(&error, true, self.calls.node);
             // A call shows that another connection has found the node again.
             let _ = timeout(retry, poll_fn(|cx| self.poll_called(cx))).await;
@@ -57,6 +64,7 @@ impl Connection {
             Ok(opened) => opened,
             Err(error) => return error,
         };
+        self.calls.is_turned_away.store(false, Relaxed);
         self.health.set_shards(shards);
         self.health.mark_up();
         *retry = FIRST_RETRY;

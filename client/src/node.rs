@@ -57,6 +57,12 @@ impl Node {
             return Err(Error::clone(failure));
         }
         let index = route.shard(self.health.shards.load(Relaxed).into()) % self.connections.len();
+        let calls = self.open(index);
+        Ok(if calls.is_turned_away.load(Relaxed) { self.open(0) } else { calls })
+    }
+
+    #[inline]
+    fn open(&self, index: usize) -> &Arc<Calls> {
         let running = self.connections[index].get_or_init(|| {
             let (endpoint, health) = (self.endpoint.clone(), Arc::clone(&self.health));
             let calls = Calls::new(endpoint.address);
@@ -64,7 +70,7 @@ impl Node {
                 Connection { endpoint, shard: index as u16, calls: Arc::clone(&calls), health };
             Running { calls, task: self.runtime.spawn(connection.run()) }
         });
-        Ok(&running.calls)
+        &running.calls
     }
 
     pub fn opened(&self) -> impl Iterator<Item = &Arc<Calls>> {

@@ -58,7 +58,8 @@ impl Endpoint {
         let node = self.address;
         let opening = async {
             let mut wire = self.dial().await.map_err(|error| Error::unreachable(node, error))?;
-            let token = self.config.token.as_deref().unwrap_or_default().as_bytes();
+            let token = self.config.current_token().await.unwrap_or_default();
+            let token = token.as_bytes();
             match wire.ask(Request::Hello(Hello { shard, token })).await?.reply(node)? {
                 Reply::Welcome { shards: shards @ 1.., .. } => Ok((wire, shards)),
                 _ => Err(unexpected(node)),

@@ -6,13 +6,14 @@ use std::process::Command;
 #[test]
 fn failures_exit_with_2_and_name_their_cause() {
     let closed = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
-    let cases: [(&[&str], &str); 8] = [
+    let cases: [(&[&str], &str); 9] = [
         (&["ping"], &closed),
         (&["get", "a.test"], &closed),
         (&["purge", "--all"], "the purge missed"),
         (&["get", "a..test"], "a..test"),
         (&["get", "a.test", "AAA"], "not a record type"),
         (&["purge"], "--zone"),
+        (&["purge", "--zone", "*.a.test"], "no wildcards"),
         (&["import", "/nonexistent"], "/nonexistent"),
         (&["ping", "--token-file", "/nonexistent"], "/nonexistent"),
     ];

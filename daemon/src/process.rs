@@ -10,12 +10,13 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use rustix::time::{ClockId, clock_gettime};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-/// Catches SIGINT and SIGTERM from the moment it is made.
+/// Catches SIGINT and SIGTERM from the moment it is made. SIGHUP no longer ends the process.
 pub struct StopSignal([Signal; 2]);
 
 impl StopSignal {
     /// Needs a tokio runtime.
     pub fn catch() -> io::Result<Self> {
+        let _ = signal(SignalKind::hangup())?;
         Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]))
     }
 

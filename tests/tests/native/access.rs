@@ -51,6 +51,19 @@ fn either_of_two_tokens_is_valid_until_the_file_is_read_again() {
     assert!(!server.log().contains("-secre"), "{}", server.log());
 }
 
+#[tokio::test]
+async fn a_client_presents_the_token_that_its_file_has_now() {
+    let directory = tempfile::tempdir().unwrap();
+    let server = Daemon::pithd(&["--token-file", &write(directory.path(), "server", "new")]);
+    let token_file = Some(write(directory.path(), "client", "old").into());
+    let security = pith_client::Security { token_file, ..Default::default() };
+    let config = pith_client::Config::new([server.address()]).secured(&security).unwrap();
+    let client = pith_client::Client::connect(config).await.unwrap();
+    assert!(client.ping().await[0].result.is_err());
+    write(directory.path(), "client", "new");
+    assert!(client.ping().await[0].result.is_ok());
+}
+
 #[test]
 fn nothing_after_a_wrong_token_runs_and_a_silent_peer_is_dropped() {
     let directory = tempfile::tempdir().unwrap();

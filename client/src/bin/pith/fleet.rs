@@ -15,16 +15,24 @@ use crate::output::{Output, progress};
 #[group(required = true, multiple = false)]
 pub struct Target {
     /// Entries whose question, record owner or alias target is this name
-    #[arg(long)]
+    #[arg(long, value_parser = parse_name)]
     name: Option<NameBuf>,
 
     /// The same, for this name and every name under it
-    #[arg(long)]
+    #[arg(long, value_parser = parse_name)]
     zone: Option<NameBuf>,
 
     /// Every entry, Redis values of any kind too
     #[arg(long)]
     all: bool,
+}
+
+/// A wildcard would match next to nothing, and the purge would seem to have worked.
+fn parse_name(text: &str) -> Result<NameBuf, String> {
+    if text.contains('*') {
+        return Err(r"there are no wildcards; --zone example.com covers every name under it, and \042 is a literal *".into());
+    }
+    text.parse().map_err(|error| format!("{error}"))
 }
 
 pub async fn purge(client: &Client, target: &Target, output: Output) -> anyhow::Result<()> {

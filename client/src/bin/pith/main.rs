@@ -32,7 +32,7 @@ struct Options {
     #[arg(long, global = true)]
     json: bool,
 
-    /// How long a node may take over one request
+    /// How long a node may take over one request. Connecting may take as long again, or 2 s
     #[arg(long, global = true, value_name = "TIME", default_value = "3s", value_parser = humantime::parse_duration)]
     timeout: Duration,
 

@@ -69,7 +69,8 @@ fn headline(stats: &Stats) -> String {
     let [entries, hits, stale, misses] =
         ["entries", "hits", "stale_hits", "misses"].map(|name| stats.total(name));
     let mut text = format!("{} entries", HumanCount(entries));
-    if let Some(bytes) = bytes_per_entry(stats) {
+    // Below this, the figure is mostly the empty index.
+    if let Some(bytes) = bytes_per_entry(stats).filter(|_| entries >= 100_000) {
         text += &format!(" at {bytes:.1} bytes each");
     }
     text += &format!(
