@@ -60,7 +60,7 @@ impl Secrets {
         let Some(path) = &self.path else { return };
         match token_file::read(path) {
             Ok(secrets) => {
-                info!(?path, count = secrets.len(), "read the secrets again");
+                info!(path = path.to_str(), count = secrets.len(), "read the secrets again");
                 *self.valid.write().expect("nothing panics under this lock") = secrets;
             }
             Err(error) => warn!(%error, "keeping the old secrets"),

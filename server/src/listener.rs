@@ -22,7 +22,12 @@ pub async fn bind_tcp(
     check: impl FnOnce(SocketAddr) -> anyhow::Result<()>,
 ) -> anyhow::Result<TcpListener> {
     let context = || format!("cannot listen on {address:?}");
-    let address = lookup_host(address).await.with_context(context)?.next().with_context(context)?;
+    let address = lookup_host(address)
+        .await
+        .context("give HOST:PORT")
+        .with_context(context)?
+        .next()
+        .with_context(context)?;
     check(address)?;
     let listen = || {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;

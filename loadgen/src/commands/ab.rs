@@ -192,6 +192,7 @@ impl Findings for Trial {
             });
             let verdict = metric.is_more_better().map(|_| match self.verdicts.get(&metric) {
                 Some(Verdict { best, beats }) => format!("{best} beats {}", beats.join(" and ")),
+                None if self.rounds < 3 => "too few rounds".into(),
                 None => "within noise".into(),
             });
             table.row(metric.label(), cells.chain(verdict));

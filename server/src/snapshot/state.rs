@@ -109,7 +109,7 @@ impl State {
         }
         result.unwrap_or_else(|damage| self.report(&damage));
         let (entries, seconds) = (self.loaded.load(Relaxed), started.elapsed().as_secs_f64());
-        info!(path = ?self.files.snapshot, entries, seconds, "loaded the snapshot");
+        info!(path = self.files.snapshot.to_str(), entries, seconds, "loaded the snapshot");
         (0..node.shard_count()).for_each(|index| node.lock(index).end_restore());
         self.is_loading.store(false, Relaxed);
         self.change_removed(|removed| *removed = Removed::default());
@@ -117,9 +117,9 @@ impl State {
 
     fn report(&self, damage: &anyhow::Error) {
         self.is_damaged.store(true, Relaxed);
-        error!(path = ?self.files.snapshot, "the snapshot is damaged: {damage}");
+        error!(path = self.files.snapshot.to_str(), "the snapshot is damaged: {damage}");
         match self.files.keep_damaged() {
-            Ok(path) => info!(?path, "kept the damaged snapshot"),
+            Ok(path) => info!(path = path.to_str(), "kept the damaged snapshot"),
             Err(error) => warn!(%error, "cannot keep the damaged snapshot"),
         }
     }
@@ -146,14 +146,19 @@ impl State {
         let path = &self.files.snapshot;
         let bytes = written.await?.inspect_err(|error| {
             self.failures.fetch_add(1, Relaxed);
-            error!(?path, %error, "cannot save the snapshot");
+            error!(path = path.to_str(), %error, "cannot save the snapshot");
         });
         let bytes = bytes.with_context(|| format!("cannot save the snapshot {path:?}"))?;
         *last_began = Some(began);
         self.saves.fetch_add(1, Relaxed);
         self.size.store(bytes, Relaxed);
         self.saved_at.store(self.opened.elapsed().as_secs(), Relaxed);
-        info!(?path, bytes, seconds = began.elapsed().as_secs_f64(), "saved the snapshot");
+        info!(
+            path = path.to_str(),
+            bytes,
+            seconds = began.elapsed().as_secs_f64(),
+            "saved the snapshot"
+        );
         Ok(())
     }
 
