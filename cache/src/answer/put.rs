@@ -68,9 +68,18 @@ impl Shard {
         now: u32,
     ) -> Result<bool, Refusal> {
         let (len, admission) = self.pack(key.key, response)?;
+        let is_unseen =
+            key.key.subnet.is_none() && self.store.first(key.hash, key.glimpse).is_none();
         let is_wanted = self.store.contents.gone_at(as_of + admission.lifetime) > now
-            && find::variant(&self.store, key.key, admission.audience, now, &mut self.unpacked)
-                .is_none();
+            && (is_unseen
+                || find::variant(
+                    &self.store,
+                    key.key,
+                    admission.audience,
+                    now,
+                    &mut self.unpacked,
+                )
+                .is_none());
         if is_wanted {
             self.store_packed(key, len, &admission, as_of, now);
         }

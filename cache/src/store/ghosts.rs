@@ -7,32 +7,34 @@ use super::pages::prefetch;
 
 /// One fingerprint to a slot. A newer one takes the older one's place.
 pub struct Ghosts {
-    /// Untouched, and so not resident, until the first eviction.
+    /// Empty until the first eviction.
     slots: Box<[u16]>,
-    is_used: bool,
+    len: usize,
 }
 
 impl Ghosts {
     pub fn new(bytes: usize) -> Self {
-        Self { slots: bytemuck::zeroed_slice_box(bytes / size_of::<u16>()), is_used: false }
+        Self { slots: Box::default(), len: bytes / size_of::<u16>() }
     }
 
     #[inline(always)]
     pub fn prefetch(&self, hash: u64) {
-        if self.is_used {
+        if !self.slots.is_empty() {
             prefetch(bytemuck::cast_slice(&self.slots), self.slot(hash) * size_of::<u16>());
         }
     }
 
     #[inline(always)]
     pub fn add(&mut self, hash: u64) {
-        self.is_used = true;
+        if self.slots.is_empty() {
+            self.slots = bytemuck::zeroed_slice_box(self.len);
+        }
         self.slots[self.slot(hash)] = hash as u16;
     }
 
     #[inline(always)]
     pub fn has(&self, hash: u64) -> bool {
-        self.is_used && self.slots[self.slot(hash)] == hash as u16
+        self.slots.get(self.slot(hash)) == Some(&(hash as u16))
     }
 
     #[inline(always)]

@@ -90,7 +90,7 @@ impl<C: Contents> Store<C> {
             let pass = self
                 .reclaimer
                 .pass
-                .or_else(|| self.start_freeing(now))
+                .or_else(|| self.start_freeing(Waste::Some, now))
                 .or_else(|| self.start_sweep(now));
             pass.map(|pass| self.advance(pass, now)).is_some()
         })
@@ -105,14 +105,18 @@ impl<C: Contents> Store<C> {
     fn reclaim(&mut self, bytes: usize, now: u32) {
         let mut seen = 0;
         while seen < bytes || self.pool.available() < RESERVE {
-            let Some(pass) = self.reclaimer.pass.or_else(|| self.start_freeing(now)) else { break };
+            let Some(pass) = self.reclaimer.pass.or_else(|| self.start_freeing(Waste::Much, now))
+            else {
+                break;
+            };
             seen += self.advance(pass, now);
         }
     }
 
-    fn start_freeing(&mut self, now: u32) -> Option<Pass> {
+    /// While there is memory to spare, only a segment with `waste` is worth the work.
+    fn start_freeing(&mut self, waste: Waste, now: u32) -> Option<Pass> {
         let is_low = self.pool.available() < LOW;
-        let (job, id) = match self.log.wasteful(if is_low { Waste::Some } else { Waste::Much }) {
+        let (job, id) = match self.log.wasteful(if is_low { Waste::Some } else { waste }) {
             Some(id) => (Job::Compact, id),
             None if is_low => self.choose_victim(now)?,
             None => return None,
