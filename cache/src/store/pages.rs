@@ -126,8 +126,11 @@ impl Chunk {
         // Huge pages spare most lookups a page-table walk. Where they are refused, nothing changes.
         #[cfg(target_os = "linux")]
         if huge {
-            // SAFETY: the range is ours, and this advice leaves its content alone.
-            unsafe { libc::madvise(start.as_ptr().cast(), size, libc::MADV_HUGEPAGE) };
+            // An allocator may have touched the start, which would keep that part in small pages.
+            for advice in [libc::MADV_HUGEPAGE, libc::MADV_DONTNEED] {
+                // SAFETY: the range is ours, and nothing in it has been initialised yet.
+                unsafe { libc::madvise(start.as_ptr().cast(), size, advice) };
+            }
         }
         #[cfg(not(target_os = "linux"))]
         let _ = huge;
