@@ -192,7 +192,10 @@ fn a_token_and_tls_get_the_load_in() {
 fn the_child_server_never_outlives_the_tool() {
     for signal in [Signal::SIGINT, Signal::SIGKILL] {
         let scratch = tempfile::tempdir().unwrap();
-        let mut tool = loadgen("run --entries 100 --rate 10 --duration 60s")
+        // Tests that a script runs in the background inherit an ignored SIGINT.
+        let mut tool = Command::new("env")
+            .args(["--default-signal=INT", env!("CARGO_BIN_EXE_pith-loadgen")])
+            .args("run --entries 100 --rate 10 --duration 60s".split(' '))
             .env("TMPDIR", scratch.path())
             .spawn()
             .unwrap();

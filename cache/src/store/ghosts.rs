@@ -5,40 +5,42 @@
 
 use super::pages::prefetch;
 
-/// One fingerprint to a slot. A newer one takes the older one's place.
 pub struct Ghosts {
-    /// Empty until the first eviction.
-    slots: Box<[u16]>,
+    /// Each has its four newest 16-bit fingerprints. There are none until the first eviction.
+    sets: Box<[u64]>,
     len: usize,
 }
 
 impl Ghosts {
     pub fn new(bytes: usize) -> Self {
-        Self { slots: Box::default(), len: bytes / size_of::<u16>() }
+        Self { sets: Box::default(), len: bytes / size_of::<u64>() }
     }
 
     #[inline(always)]
     pub fn prefetch(&self, hash: u64) {
-        if !self.slots.is_empty() {
-            prefetch(bytemuck::cast_slice(&self.slots), self.slot(hash) * size_of::<u16>());
+        if !self.sets.is_empty() {
+            prefetch(bytemuck::cast_slice(&self.sets), self.set(hash) * size_of::<u64>());
         }
     }
 
     #[inline(always)]
     pub fn add(&mut self, hash: u64) {
-        if self.slots.is_empty() {
-            self.slots = bytemuck::zeroed_slice_box(self.len);
+        if self.sets.is_empty() {
+            self.sets = bytemuck::zeroed_slice_box(self.len);
         }
-        self.slots[self.slot(hash)] = hash as u16;
+        let set = &mut self.sets[self.set(hash)];
+        *set = *set << 16 | u64::from(hash as u16);
     }
 
     #[inline(always)]
     pub fn has(&self, hash: u64) -> bool {
-        self.slots.get(self.slot(hash)) == Some(&(hash as u16))
+        let is_in =
+            |set: &u64| [0, 16, 32, 48].map(|shift| (set >> shift) as u16).contains(&(hash as u16));
+        self.sets.get(self.set(hash)).is_some_and(is_in)
     }
 
     #[inline(always)]
-    fn slot(&self, hash: u64) -> usize {
-        ((u128::from(hash) * self.slots.len() as u128) >> 64) as usize
+    fn set(&self, hash: u64) -> usize {
+        ((u128::from(hash) * self.sets.len() as u128) >> 64) as usize
     }
 }

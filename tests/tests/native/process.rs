@@ -30,8 +30,9 @@ async fn the_chosen_allocator_serves_the_allocations_and_the_limit_holds() {
         let stats = server.pith(["stats", "--json"]).json();
         assert_eq!(stats["allocator"], allocator);
         // The figure is the named allocator's own, so it grows only if that one gave the memory.
+        // mimalloc counts what it has committed, some of which it had before.
         let grown = stats["allocator_allocated_bytes"].as_u64().unwrap() - before;
-        assert!(grown > 40 << 20, "{allocator} handed out {grown} bytes");
+        assert!(grown > 20 << 20, "{allocator} handed out {grown} bytes");
         assert!(stats["evictions"].as_u64().unwrap() > 100_000);
 
         let status = fs::read_to_string(format!("/proc/{}/status", server.id())).unwrap();
