@@ -114,9 +114,7 @@ fn improve(symbols: &[Vec<u8>], names: &BTreeSet<Vec<u8>>, round: usize) -> Vec<
     }
     let mut ranked: Vec<_> = counts
         .into_iter()
-        .filter(|&(symbol, count)| {
-            (2..=MAX_SYMBOL_LEN).contains(&symbol.len()) && count >= MIN_COUNT
-        })
+        .filter(|&(symbol, count)| Symbols::takes(symbol) && count >= MIN_COUNT)
         .collect();
     ranked.sort_by_key(|&(symbol, count)| (std::cmp::Reverse(count * (symbol.len() + 6)), symbol));
 

@@ -32,6 +32,7 @@ mod pack;
 mod pair;
 mod restore;
 mod shard;
+mod staged;
 mod stats;
 mod store;
 mod walk;

@@ -7,6 +7,7 @@ use crate::contents::Bodies;
 use crate::leases::Leases;
 use crate::pack::{self, Buffer, Packer};
 use crate::restore::Superseded;
+use crate::staged::Staged;
 use crate::stats::Events;
 use crate::store::{Place, Store};
 use crate::walk::Purges;
@@ -28,8 +29,7 @@ pub struct Shard {
     pub(crate) events: Events,
     pub(crate) parser: Parser,
     pub(crate) packer: Packer,
-    /// An entry on its way in.
-    pub(crate) packed: Box<Buffer>,
+    pub(crate) staged: Staged,
     /// A message or value on its way out.
     pub(crate) unpacked: Box<Buffer>,
     pub(crate) places: Vec<Place>,
@@ -54,7 +54,7 @@ impl Shard {
             events: Events::default(),
             parser: Parser::new(),
             packer: Packer::new(),
-            packed: pack::buffer(),
+            staged: Staged::default(),
             unpacked: pack::buffer(),
             places: Vec::new(),
         })

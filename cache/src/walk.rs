@@ -76,6 +76,7 @@ impl Shard {
     /// [`continue_purge`](Self::continue_purge) to the end.
     pub fn begin_purge(&mut self, purge: Purge<'_>) -> PurgeId {
         self.generation.0 += 1;
+        self.staged.clear();
         let target = purge.to_buf();
         self.purges.0.push(Running {
             id: self.generation,
@@ -174,6 +175,7 @@ impl Shard {
             meta,
             outcome,
             scope: Audience::read(head.audience).scope(),
+            directory: None,
             rest: packed,
         };
         let len = found.render(contents.symbols, &key, as_of, &mut self.unpacked);

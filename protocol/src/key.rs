@@ -74,12 +74,19 @@ impl<'a> Key<'a> {
         let flags = body.flags("key flags", DNSSEC_OK | CHECKING_DISABLED | HAS_SUBNET)?;
         let question = Question::read(body.0, 0)?;
         body.take(question.wire_len())?;
+        let mut subnet = None;
+        if flags & HAS_SUBNET != 0 {
+            // A copy, so that the body itself can stay in registers.
+            let mut rest = body.0;
+            subnet = Some(Subnet::read(&mut rest)?);
+            body.0 = rest;
+        }
         Ok(Self {
             namespace,
             question,
             dnssec_ok: flags & DNSSEC_OK != 0,
             checking_disabled: flags & CHECKING_DISABLED != 0,
-            subnet: if flags & HAS_SUBNET != 0 { Some(Subnet::read(&mut body.0)?) } else { None },
+            subnet,
         })
     }
 }

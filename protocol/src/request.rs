@@ -22,6 +22,8 @@ const ALLOW_STALE: u8 = 1;
 const WANT_LEASE: u8 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// A plain tag is quicker to test than one hidden in the key.
+#[repr(u8)]
 pub enum Request<'a> {
     Hello(Hello<'a>),
     Ping,
@@ -95,27 +97,37 @@ pub enum Release {
 impl<'a> Request<'a> {
     #[inline(always)]
     pub fn read(frame: &Frame<'a>) -> Result<Self, FrameError> {
+        Self::read_with(frame, |request| request)
+    }
+
+    /// Hands the request to `take`. A get or a put then goes straight to where that keeps it,
+    /// whereas copying a returned one stalls the CPU.
+    #[inline(always)]
+    pub fn read_with<T>(frame: &Frame<'a>, take: impl FnOnce(Self) -> T) -> Result<T, FrameError> {
         let mut body = Body(frame.body);
-        let request = match frame.opcode {
+        match frame.opcode {
             GET => {
                 let flags = body.flags("get options", ALLOW_STALE | WANT_LEASE)?;
                 let options = GetOptions {
                     allow_stale: flags & ALLOW_STALE != 0,
                     want_lease: flags & WANT_LEASE != 0,
                 };
-                Self::Get { key: Key::read(&mut body)?, options }
+                let key = Key::read(&mut body)?;
+                body.finish(())?;
+                Ok(take(Self::Get { key, options }))
             }
             PUT => {
                 let generation = Generation(body.u64()?);
-                Self::Put { generation, key: Key::read(&mut body)?, message: body.rest() }
+                let key = Key::read(&mut body)?;
+                Ok(take(Self::Put { generation, key, message: body.0 }))
             }
-            opcode => Self::read_rare(opcode, &mut body)?,
-        };
-        body.finish(request)
+            opcode => Self::read_rare(opcode, Body(frame.body)).map(take),
+        }
     }
 
-    fn read_rare(opcode: u8, body: &mut Body<'a>) -> Result<Self, FrameError> {
-        Ok(match opcode {
+    fn read_rare(opcode: u8, mut whole: Body<'a>) -> Result<Self, FrameError> {
+        let body = &mut whole;
+        let request = match opcode {
             HELLO => {
                 if body.take(MAGIC.len())? != MAGIC {
                     return Err(FrameError::BadMagic);
@@ -143,7 +155,8 @@ impl<'a> Request<'a> {
             EXPORT => Self::Export { namespace: body.u32()?, cursor: body.u64()? },
             SNAPSHOT => Self::Snapshot,
             opcode => return Err(FrameError::UnknownOpcode { opcode }),
-        })
+        };
+        whole.finish(request)
     }
 
     /// Appends the request as a frame.

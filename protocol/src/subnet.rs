@@ -6,15 +6,20 @@ use std::str::FromStr;
 
 use ipnet::IpNet;
 
-const IPV4: u8 = 1;
-const IPV6: u8 = 2;
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Family {
+    Ipv4 = 1,
+    Ipv6 = 2,
+}
 
 /// An address prefix whose bits past the prefix are zero.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
+// In whole words, a key is copied without stalling the CPU.
+#[repr(C, align(8))]
 pub struct Subnet {
-    family: u8,
-    prefix: u8,
     address: [u8; 16],
+    family: Family,
+    prefix: u8,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -33,18 +38,20 @@ impl Subnet {
     /// The first `prefix` bits of `address`, or all of them if it has fewer.
     pub fn new(address: IpAddr, prefix: u8) -> Self {
         let (family, bits, max) = match address {
-            IpAddr::V4(address) => (IPV4, u128::from(address.to_bits()) << 96, 32),
-            IpAddr::V6(address) => (IPV6, address.to_bits(), 128),
+            IpAddr::V4(address) => (Family::Ipv4, u128::from(address.to_bits()) << 96, 32),
+            IpAddr::V6(address) => (Family::Ipv6, address.to_bits(), 128),
         };
         Self { family, prefix: max, address: bits.to_be_bytes() }.truncate(prefix)
     }
 
     /// Checks the fields of the option. `address` holds just the bytes that the prefix needs.
     pub fn from_parts(family: u16, prefix: u8, address: &[u8]) -> Result<Self, SubnetError> {
-        let mut subnet = match u8::try_from(family) {
-            Ok(family @ (IPV4 | IPV6)) => Self { family, prefix, address: [0; 16] },
+        let family = match family {
+            1 => Family::Ipv4,
+            2 => Family::Ipv6,
             _ => return Err(SubnetError::UnknownFamily { family }),
         };
+        let mut subnet = Self { family, prefix, address: [0; 16] };
         if prefix > subnet.max_prefix() {
             return Err(SubnetError::PrefixTooLong { prefix });
         }
@@ -68,13 +75,13 @@ impl Subnet {
 
     /// Appends the family, the prefix length and the bytes of the prefix.
     pub fn write(&self, out: &mut Vec<u8>) {
-        out.extend([self.family, self.prefix]);
+        out.extend([self.family(), self.prefix]);
         out.extend_from_slice(self.address_bytes());
     }
 
     /// 1 for IPv4, 2 for IPv6.
     pub fn family(&self) -> u8 {
-        self.family
+        self.family as u8
     }
 
     pub fn prefix(&self) -> u8 {
@@ -82,7 +89,7 @@ impl Subnet {
     }
 
     pub fn max_prefix(&self) -> u8 {
-        if self.family == IPV4 { 32 } else { 128 }
+        if self.family == Family::Ipv4 { 32 } else { 128 }
     }
 
     /// As many bytes of the address as the prefix reaches into.
@@ -114,8 +121,11 @@ impl FromStr for Subnet {
 impl fmt::Display for Subnet {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [a, b, c, d, ..] = self.address;
-        let address =
-            if self.family == IPV4 { [a, b, c, d].into() } else { IpAddr::from(self.address) };
+        let address = if self.family == Family::Ipv4 {
+            [a, b, c, d].into()
+        } else {
+            IpAddr::from(self.address)
+        };
         write!(f, "{address}/{}", self.prefix)
     }
 }

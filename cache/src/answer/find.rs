@@ -16,6 +16,8 @@ pub struct Found<'a> {
     pub outcome: Outcome,
     /// The scope that a hit echoes.
     pub scope: u8,
+    /// The place and hits of the entry that lists it, which must stay as popular as its answers.
+    pub directory: Option<(Place, u8)>,
     /// What follows the name.
     pub rest: Reader<'a>,
 }
@@ -82,8 +84,18 @@ fn exact<'a>(
         meta,
         outcome,
         scope: 0,
+        directory: None,
         rest,
     })
+}
+
+/// Whether a stored body has the same key as an answer's.
+#[inline(always)]
+pub fn has_same_key(symbols: &Symbols, stored: &[u8], answer: &[u8]) -> bool {
+    let (mut theirs, mut ours) = (Reader(stored), Reader(answer));
+    crate::pair::database_of(stored).is_none()
+        && Head::read(&mut theirs).0.is(&Head::read(&mut ours).0)
+        && symbols.is_same_name(ours, theirs)
 }
 
 /// Compares the whole key, and returns what follows it in the body. If they are equal, `message` has

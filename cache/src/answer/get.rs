@@ -24,7 +24,7 @@ impl Shard {
     pub fn get_many(&mut self, keys: &[Key<'_>], now: u32, mut found: impl FnMut(Option<&[u8]>)) {
         self.for_each_prepared(
             keys,
-            |key| key,
+            |key| (key, None),
             |shard, _, key| {
                 found(shard.lookup(key, GetOptions::default(), Caller::default(), now).answer);
             },
@@ -60,7 +60,7 @@ impl Shard {
         }
         let (outcome, rest) =
             find::strip_key(symbols, body, key, Audience::PLAIN, &mut self.unpacked)?;
-        let len = Found { place, meta, outcome, scope: 0, rest }.render(
+        let len = Found { place, meta, outcome, scope: 0, directory: None, rest }.render(
             symbols,
             key,
             now,
@@ -82,7 +82,7 @@ impl Shard {
         let key = prepared.key;
         let (mut len, mut left, mut is_due) = (None, 0, true);
         if let Some(found) = find::serving(&self.store, prepared, now, &mut self.unpacked) {
-            let (place, meta) = (found.place, found.meta);
+            let Found { place, meta, directory, .. } = found;
             left = meta.deadline.saturating_sub(now);
             if left > 0 || options.allow_stale {
                 key.question.name.with_lowercase(|name| {
@@ -93,8 +93,8 @@ impl Shard {
             is_due = left == 0 || wants_refresh(meta, now);
             // An expired entry counts its askers too, and passes the count on to its successor.
             self.store.touch(place, meta.hits);
-            if key.source().is_some() {
-                self.touch_directory(key, now);
+            if let Some((place, hits)) = directory {
+                self.store.touch(place, hits);
             }
         }
         let answer = len.map(|len| &self.unpacked[..len]);

@@ -160,6 +160,7 @@ impl Audience {
     pub const PLAIN: &[u8] = &[];
     pub const EVERYONE: &[u8] = &[0];
     pub const DIRECTORY: &[u8] = &[1];
+    pub const MAX_LEN: usize = 19;
 
     /// The scope that a hit echoes.
     pub fn scope(self) -> u8 {
@@ -172,7 +173,7 @@ impl Audience {
 
     /// One of the constants above, or a subnet's family, length and bytes, and then any longer scope.
     #[inline]
-    pub fn to_bytes(self) -> ArrayVec<u8, 19> {
+    pub fn to_bytes(self) -> ArrayVec<u8, { Self::MAX_LEN }> {
         let mut bytes = ArrayVec::new();
         match self {
             Self::Plain => {}

@@ -22,10 +22,8 @@ pub(crate) use head::{Audience, Head};
 use pith_protocol::Key;
 
 use crate::Shard;
+use crate::staged::BATCH;
 use crate::store::Glimpse;
-
-/// How many keys the batch calls have in flight. More would push the first out of the L1 cache.
-const BATCH: usize = 32;
 
 /// A key with its hash, for the shard that prepared it.
 ///
@@ -70,18 +68,27 @@ impl Shard {
     }
 
     /// Calls `visit` with each item and its key, prepared and prefetched a batch at a time.
+    ///
+    /// `request_of` gives the key, and the response if `visit` is likely to [`fill`](Self::fill) or
+    /// [`restore`](Self::restore) it, which is then quicker.
     #[inline(always)]
     pub fn for_each_prepared<'a, T>(
         &mut self,
         items: &'a [T],
-        key_of: impl Fn(&'a T) -> &'a Key<'a>,
+        request_of: impl Fn(&'a T) -> (&'a Key<'a>, Option<&'a [u8]>),
         mut visit: impl FnMut(&mut Self, &'a T, Prepared<'a>),
     ) {
         for batch in items.chunks(BATCH) {
-            let mut keys: ArrayVec<_, BATCH> =
-                batch.iter().map(|item| self.prepare(key_of(item))).collect();
+            self.begin_batch();
+            let mut keys = ArrayVec::<_, BATCH>::new();
+            for (key, response) in batch.iter().map(&request_of) {
+                keys.push(self.prepare(key));
+                response.inspect(|response| self.stage(key, response));
+            }
             keys.iter_mut().for_each(|key| self.prefetch(key));
+            self.packer.finish();
             batch.iter().zip(&keys).for_each(|(item, &key)| visit(self, item, key));
         }
+        self.staged.clear();
     }
 }

@@ -1,14 +1,17 @@
 //! Stores and deletes.
 
-use pith_protocol::dns::{ClientSubnet, Edns, MAX_MESSAGE, Parser, option};
+use std::borrow::Cow;
+
+use pith_protocol::dns::{ClientSubnet, Edns, MAX_MESSAGE, Message, option};
 use pith_protocol::{Generation, Key, Refusal, Release};
 
 use super::head::Outcome;
-use super::rules::{self, Admission, refuse_if};
+use super::rules::{self, refuse_if};
 use super::{Audience, Head, Prepared, find};
 use crate::Shard;
-use crate::pack::Writer;
+use crate::pack::{EntryId, Reader};
 use crate::restore::BRIEF;
+use crate::staged::{Packed, Source};
 use crate::store::Meta;
 
 impl Shard {
@@ -28,7 +31,7 @@ impl Shard {
     ) {
         self.for_each_prepared(
             responses,
-            |(key, _)| key,
+            |(key, response)| (key, Some(response)),
             |shard, (_, response), key| {
                 stored(shard.fill(key, response, Generation::ANY, now));
             },
@@ -46,11 +49,9 @@ impl Shard {
         let is_current = generation == Generation::ANY || generation == self.generation;
         let packed = refuse_if(!is_current, Refusal::Purged)
             .and_then(|()| self.pack(prepared.key, response));
-        let (len, admission) =
-            packed.inspect_err(|&refusal| self.refuse(prepared.key, refusal, now))?;
-        self.store_packed(prepared, len, &admission, now, now);
-        if prepared.key.subnet.is_some() || self.store.contents.gone_at(admission.lifetime) < BRIEF
-        {
+        let packed = packed.inspect_err(|&refusal| self.refuse(prepared.key, refusal, now))?;
+        self.store_packed(prepared, packed, now, now);
+        if prepared.key.subnet.is_some() || self.store.contents.gone_at(packed.lifetime) < BRIEF {
             self.supersede(prepared.key);
         }
         self.events.puts += 1;
@@ -67,21 +68,21 @@ impl Shard {
         as_of: u32,
         now: u32,
     ) -> Result<bool, Refusal> {
-        let (len, admission) = self.pack(key.key, response)?;
+        let packed = self.pack(key.key, response)?;
         let is_unseen =
             key.key.subnet.is_none() && self.store.first(key.hash, key.glimpse).is_none();
-        let is_wanted = self.store.contents.gone_at(as_of + admission.lifetime) > now
+        let is_wanted = self.store.contents.gone_at(as_of + packed.lifetime) > now
             && (is_unseen
                 || find::variant(
                     &self.store,
                     key.key,
-                    admission.audience,
+                    self.audience_of(packed.entry),
                     now,
                     &mut self.unpacked,
                 )
                 .is_none());
         if is_wanted {
-            self.store_packed(key, len, &admission, as_of, now);
+            self.store_packed(key, packed, as_of, now);
         }
         Ok(is_wanted)
     }
@@ -111,20 +112,52 @@ impl Shard {
         self.leases.release(key, None, reason, now);
     }
 
-    /// Checks a response and packs it into `self.packed`. Returns the packed length.
+    /// Packs a response ahead of its turn. One that is refused is checked again then.
+    #[inline(never)]
+    pub(super) fn stage(&mut self, key: &Key<'_>, response: &[u8]) {
+        if self.packer.has_room(response.len())
+            && let Ok(packed) = self.draft(key, response)
+        {
+            self.staged.push(Source::of(key, response), packed);
+        }
+    }
+
+    /// Checks a response, and leaves it finished in the packer.
     #[inline(always)]
-    fn pack(&mut self, key: &Key<'_>, response: &[u8]) -> Result<(usize, Admission), Refusal> {
+    fn pack(&mut self, key: &Key<'_>, response: &[u8]) -> Result<Packed, Refusal> {
+        self.staged
+            .take(Source::of(key, response))
+            .map_or_else(|| self.pack_alone(key, response), Ok)
+    }
+
+    #[inline(never)]
+    fn pack_alone(&mut self, key: &Key<'_>, response: &[u8]) -> Result<Packed, Refusal> {
+        let mut response = Cow::Borrowed(response);
+        loop {
+            self.make_room_to_pack(response.len());
+            response = match (self.draft(key, &response), &response) {
+                (Ok(drafted), _) => {
+                    self.packer.finish();
+                    return Ok(drafted);
+                }
+                (Err(Undrafted::Refused(refusal)), _) => return Err(refusal),
+                (Err(Undrafted::Irregular(rewritten)), Cow::Borrowed(_)) => rewritten.into(),
+                (Err(Undrafted::Irregular(_)), Cow::Owned(_)) => return Err(Refusal::Malformed),
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn draft(&mut self, key: &Key<'_>, response: &[u8]) -> Result<Packed, Undrafted> {
         rules::check_header(response)?;
-        let mut message = self.parser.parse(response).map_err(|_| Refusal::Malformed)?;
+        self.packer.load(response);
+        let message = self.parser.parse(response).map_err(|_| Refusal::Malformed)?;
         let admission = rules::admit(&message, key, self.max_ttl)?;
         refuse_if(self.purges.cover(&message), Refusal::Purged)?;
-
-        let (rewritten, mut parser);
         if !message.is_regular() {
-            (rewritten, parser) =
-                (message.to_regular().map_err(|_| Refusal::TooLarge)?, Parser::new());
-            message = parser.parse(&rewritten).map_err(|_| Refusal::Malformed)?;
+            return Err(Undrafted::irregular(message));
         }
+
         let mut errors = Vec::new();
         let mut records = message.records();
         if let Some(edns) = message.edns() {
@@ -138,68 +171,89 @@ impl Shard {
             Refusal::TooLarge,
         )?;
 
-        let mut out = Writer::new(&mut self.packed, 0);
-        let outcome = Outcome::of(message.header().flags);
-        match admission.audience {
-            Audience::Plain => Head::of(key, Audience::PLAIN).write(outcome, &mut out),
-            audience => Head::of(key, &audience.to_bytes()).write(outcome, &mut out),
-        }
-        let excess = |record: &_| admission.ttl(record) - admission.lifetime;
-        message.question().name.with_lowercase(
+        let entry = self.packer.draft(
+            response.len(),
             #[inline(always)]
-            |name| self.packer.message(&message, name, records, excess, &errors, &mut out),
+            |draft| {
+                let (outcome, out) = (Outcome::of(message.header().flags), &mut draft.out);
+                match admission.audience {
+                    Audience::Plain => Head::of(key, Audience::PLAIN).write(outcome, out),
+                    audience => Head::of(key, &audience.to_bytes()).write(outcome, out),
+                }
+                let excess = |record: &_| admission.ttl(record) - admission.lifetime;
+                message.question().name.with_lowercase(
+                    #[inline(always)]
+                    |name| draft.message(&message, name, records, excess, &errors),
+                );
+            },
         );
-        Ok((out.at, admission))
+        Ok(Packed { entry, lifetime: admission.lifetime })
     }
 
     #[inline(always)]
     fn store_packed(
         &mut self,
         Prepared { key, hash, .. }: Prepared<'_>,
-        len: usize,
-        admission: &Admission,
+        Packed { entry, lifetime }: Packed,
         as_of: u32,
         now: u32,
     ) {
-        let &Admission { lifetime, audience, .. } = admission;
         let meta =
             Meta { deadline: as_of + lifetime, hits: 0, mark: rules::refresh_mark(lifetime) };
-        if let Audience::Plain = audience {
-            return self.store_body(key, Audience::PLAIN, hash, len, meta, now);
+        if key.source().is_none() {
+            return self.store_body(hash, entry, meta, now);
         }
-        self.store_variant(key, audience, len, meta, now);
+        let audience = self.audience_of(entry);
+        self.store_variant(key, audience, entry, meta, now);
         self.list_variant(key, audience, meta.deadline, now);
     }
 
-    /// Stores the first `len` bytes of `self.packed`.
+    fn audience_of(&self, entry: EntryId) -> Audience {
+        Audience::read(Head::read(&mut Reader(self.packer.body(entry))).0.audience)
+    }
+
     #[inline(never)]
     pub(super) fn store_variant(
         &mut self,
         key: &Key<'_>,
         audience: Audience,
-        len: usize,
+        entry: EntryId,
         meta: Meta,
         now: u32,
     ) {
-        let audience = audience.to_bytes();
-        self.store_body(key, &audience, find::hash(&self.store, key, &audience), len, meta, now);
+        self.store_body(find::hash(&self.store, key, &audience.to_bytes()), entry, meta, now);
     }
 
     #[inline(always)]
-    fn store_body(
-        &mut self,
-        key: &Key<'_>,
-        audience: &[u8],
-        hash: u64,
-        len: usize,
-        meta: Meta,
-        now: u32,
-    ) {
-        let symbols = self.store.contents.symbols;
-        let has_key = |body: &[u8]| {
-            find::strip_key(symbols, body, key, audience, &mut self.unpacked).is_some()
-        };
-        self.store.put(hash, &self.packed[..len], meta, now, has_key);
+    fn store_body(&mut self, hash: u64, entry: EntryId, meta: Meta, now: u32) {
+        let (symbols, body) = (self.store.contents.symbols, self.packer.body(entry));
+        self.store.put(
+            hash,
+            body,
+            meta,
+            now,
+            #[inline(always)]
+            |stored| find::has_same_key(symbols, stored, body),
+        );
+    }
+}
+
+enum Undrafted {
+    Refused(Refusal),
+    /// The response is admitted, but must be packed in this shape.
+    Irregular(Vec<u8>),
+}
+
+impl Undrafted {
+    #[cold]
+    fn irregular(message: Message<'_>) -> Self {
+        message.to_regular().map_or(Self::Refused(Refusal::TooLarge), Self::Irregular)
+    }
+}
+
+impl From<Refusal> for Undrafted {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
     }
 }
 

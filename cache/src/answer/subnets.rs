@@ -9,7 +9,7 @@ use super::head::Outcome;
 use super::{Audience, Found, Head, find, rules};
 use crate::Shard;
 use crate::contents::Bodies;
-use crate::pack::{Buffer, Reader, Writer};
+use crate::pack::{Buffer, Reader};
 use crate::store::{Meta, Store};
 
 /// The most subnets that one question keeps answers for.
@@ -31,20 +31,11 @@ pub fn serving<'a>(
             best = find::variant(store, key, audience, now, scratch).or(best);
         }
     }
-    best.or_else(|| find::variant(store, key, Audience::Everyone, now, scratch))
+    let best = best.or_else(|| find::variant(store, key, Audience::Everyone, now, scratch))?;
+    Some(Found { directory: directory.map(|found| (found.place, found.meta.hits)), ..best })
 }
 
 impl Shard {
-    /// Keeps a directory as popular as its answers. Leaves the hit in `self.unpacked` alone.
-    #[inline(never)]
-    pub(super) fn touch_directory(&mut self, key: &Key<'_>, now: u32) {
-        if let Some(Found { place, meta, .. }) =
-            find::variant(&self.store, key, Audience::Directory, now, &mut self.packed)
-        {
-            self.store.touch(place, meta.hits);
-        }
-    }
-
     /// Enters a new answer in its question's directory, and removes those that it displaces.
     #[inline(never)]
     pub(super) fn list_variant(&mut self, key: &Key<'_>, new: Audience, deadline: u32, now: u32) {
@@ -70,21 +61,19 @@ impl Shard {
             self.remove_variant(key, audiences.remove(0), false, now);
         }
         if had_directory || is_listed {
-            let mut out = Writer::new(&mut self.packed, 0);
-            Head::of(key, Audience::DIRECTORY).write(Outcome::default(), &mut out);
-            key.question.name.with_lowercase(|name| self.packer.lone_name(name, &mut out));
-            for bytes in audiences.iter().map(|audience| audience.to_bytes()) {
-                out.u8(bytes.len() as u8);
-                out.slice(&bytes);
-            }
-            let len = out.at;
-            self.store_variant(
-                key,
-                Audience::Directory,
-                len,
-                Meta { deadline, hits: 0, mark: 0 },
-                now,
-            );
+            let len = key.question.wire_len() + audiences.len() * (1 + Audience::MAX_LEN);
+            self.make_room_to_pack(len);
+            let entry = self.packer.draft(len, |draft| {
+                Head::of(key, Audience::DIRECTORY).write(Outcome::default(), &mut draft.out);
+                key.question.name.with_lowercase(|name| draft.lone_name(name));
+                for bytes in audiences.iter().map(|audience| audience.to_bytes()) {
+                    draft.out.u8(bytes.len() as u8);
+                    draft.out.slice(&bytes);
+                }
+            });
+            self.packer.finish();
+            let meta = Meta { deadline, hits: 0, mark: 0 };
+            self.store_variant(key, Audience::Directory, entry, meta, now);
         }
     }
 

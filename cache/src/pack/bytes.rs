@@ -1,5 +1,7 @@
 //! Cursors over bytes that the packer itself wrote or sized. Running off an end is a bug, and panics.
 
+use std::ops::Range;
+
 use crate::store::PAGE;
 
 /// Room for any packed entry or unpacked value, and for the writes that overshoot them.
@@ -38,6 +40,20 @@ impl<'a> Writer<'a> {
             self.patch(self.at + offset, chunk);
         }
         self.at += len;
+    }
+
+    /// Copies part of another buffer, most quickly if it is short.
+    #[inline(always)]
+    pub fn copy(&mut self, source: &Buffer, part: Range<usize>) {
+        const SHORT: usize = 48;
+        let len = part.end - part.start;
+        if len > SHORT {
+            return self.slice(&source[part]);
+        }
+        self.prefix::<SHORT>(
+            *source[part.start % PAGE..].first_chunk().expect("there is slack"),
+            len,
+        );
     }
 
     #[inline(always)]
@@ -92,6 +108,11 @@ impl<'a> Writer<'a> {
     #[inline(always)]
     pub fn since(&self, start: usize) -> &[u8] {
         &self.bytes[start..self.at]
+    }
+
+    #[inline(always)]
+    pub fn whole(&self) -> &Buffer {
+        self.bytes
     }
 
     #[inline(always)]

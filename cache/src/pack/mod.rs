@@ -14,13 +14,13 @@
 //! stored as its excess over a base, and left out when there is none. 0 repeats the last excess.
 
 mod bytes;
+mod names;
 mod packer;
 mod symbols;
 mod unpacker;
 
 pub use bytes::{Buffer, Reader, Writer, buffer};
-pub use packer::Packer;
-use symbols::Window;
+pub use packer::{Draft, EntryId, Packer};
 pub use symbols::{MAX_SYMBOL_LEN, MAX_SYMBOLS, Symbols};
 pub use unpacker::{Ttls, unpack_records};
 
@@ -100,7 +100,8 @@ pub mod qtype {
         if bits == 3 {
             return u16::from_le_bytes(packed.array());
         }
-        let qtype = [rtype::A, rtype::AAAA, packed.0[0].into()][bits];
+        let common = if bits == 0 { rtype::A } else { rtype::AAAA };
+        let qtype = std::hint::select_unpredictable(bits == 2, packed.0[0].into(), common);
         packed.slice(bits / 2);
         qtype
     }

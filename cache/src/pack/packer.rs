@@ -2,16 +2,44 @@
 
 use pith_protocol::dns::{CLASS_IN, Header, Layout, Message, Record, Section, rtype, spelled_len};
 
+use super::names::{MAX_ENTRIES, Names, Window, common_prefix};
 use super::{
-    COMMON_OPTS, HAS_OWNER, HAS_TTL, MAX_RUN, QUESTION_POINTER, Reader, Symbols, Window, Writer,
+    Buffer, COMMON_OPTS, HAS_OWNER, HAS_TTL, MAX_RUN, QUESTION_POINTER, Reader, Writer, buffer,
     control, kind, pointer_to,
 };
+use crate::store::PAGE;
 
 /// Messages up to this long are copied whole, after which any name in them has a [`Window`].
 const COPIED: usize = 1024;
 
+/// Packs a few entries at a time: [`draft`](Self::draft) each, then [`finish`](Self::finish) them.
 pub struct Packer {
-    symbols: &'static Symbols,
+    drafts: Box<Buffer>,
+    drafts_len: usize,
+    /// Where each entry ends: among the finished ones, or until then among the drafts.
+    ends: [usize; MAX_ENTRIES + 1],
+    count: usize,
+    finished: usize,
+    /// How much longer the finished entries are than their drafts, and how long all may become.
+    growth: usize,
+    reserved: usize,
+    source: Source,
+}
+
+/// An entry's number in the packer, until that is cleared.
+#[derive(Clone, Copy)]
+pub struct EntryId(usize);
+
+/// An entry that is being written.
+pub struct Draft<'a> {
+    pub out: Writer<'a>,
+    source: &'a mut Source,
+}
+
+/// Where the names of a draft come from and go to.
+struct Source {
+    names: Names,
+    entry: usize,
     /// The start of the message, with its question as it will be unpacked.
     front: [u8; COPIED + size_of::<Window>()],
     question_len: usize,
@@ -40,13 +68,82 @@ impl Run {
 
 impl Packer {
     pub fn new() -> Self {
-        Self { symbols: Symbols::built_in(), front: [0; _], question_len: 0, far: [0; _] }
+        let names = Names::new();
+        Self {
+            drafts: buffer(),
+            drafts_len: 0,
+            ends: [0; _],
+            count: 0,
+            finished: 0,
+            growth: 0,
+            reserved: 0,
+            source: Source { names, entry: 0, front: [0; _], question_len: 0, far: [0; _] },
+        }
     }
 
+    #[inline(always)]
+    pub fn clear(&mut self) {
+        self.source.names.clear();
+        (self.drafts_len, self.count, self.finished, self.growth, self.reserved) = (0, 0, 0, 0, 0);
+    }
+
+    /// Whether an entry made of `len` bytes fits beside those held. Any fits in a cleared packer.
+    #[inline(always)]
+    pub fn has_room(&self, len: usize) -> bool {
+        self.count < MAX_ENTRIES && self.reserved + longest_entry(len) < PAGE
+    }
+
+    /// Must precede the draft of a message. Reading the copy is slow just after it is made, so call
+    /// this before parsing.
+    #[inline(always)]
+    pub fn load(&mut self, wire: &[u8]) {
+        let copied = wire.len().min(self.source.front.len());
+        self.source.front[..copied].copy_from_slice(&wire[..copied]);
+    }
+
+    /// Has `write` make an entry of `len` bytes.
+    #[inline(always)]
+    pub fn draft(&mut self, len: usize, write: impl FnOnce(&mut Draft<'_>)) -> EntryId {
+        self.source.entry = self.count;
+        let out = Writer::new(&mut self.drafts, self.drafts_len);
+        self.source.names.make_room(&out);
+        let mut draft = Draft { out, source: &mut self.source };
+        write(&mut draft);
+        self.drafts_len = draft.out.at;
+        self.reserved += longest_entry(len);
+        self.count += 1;
+        self.ends[self.count] = self.drafts_len;
+        EntryId(self.count - 1)
+    }
+
+    #[inline(always)]
+    pub fn finish(&mut self) {
+        if self.finished < self.count {
+            self.source.names.splice(&self.drafts, self.drafts_len);
+            for entry in std::mem::replace(&mut self.finished, self.count)..self.count {
+                self.growth += self.source.names.take_growth(entry);
+                self.ends[entry + 1] += self.growth;
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub fn body(&self, EntryId(entry): EntryId) -> &[u8] {
+        assert!(entry < self.finished);
+        &self.source.names.whole()[self.ends[entry]..self.ends[entry + 1]]
+    }
+}
+
+/// Packing can lengthen an odd message by half, and an entry has a head.
+#[inline(always)]
+fn longest_entry(len: usize) -> usize {
+    len + len / 2 + 64
+}
+
+impl Draft<'_> {
     /// Packs a name that belongs to no message.
-    pub fn lone_name(&mut self, name: &[u8], out: &mut Writer<'_>) {
-        self.far[..name.len()].copy_from_slice(name);
-        out.lend(|out| self.symbols.pack(&self.far, name.len(), 0, out));
+    pub fn lone_name(&mut self, name: &[u8]) {
+        self.source.lone_name(name, &mut self.out);
     }
 
     /// Packs `name` for the question, from which it may differ in letter case, then some of the
@@ -60,16 +157,10 @@ impl Packer {
         records: &[Record],
         excess: impl Fn(&Record) -> u32,
         extra: &[u8],
-        out: &mut Writer<'_>,
     ) {
+        let Self { out, source } = self;
         let (wire, question) = (message.as_bytes(), message.question());
-        let copied = wire.len().min(self.front.len());
-        self.front[..copied].copy_from_slice(&wire[..copied]);
-        if !std::ptr::eq(name, question.name.as_bytes()) {
-            self.front[Header::LEN..][..name.len()].copy_from_slice(name);
-        }
-        self.question_len = name.len();
-        out.lend(|out| self.symbols.pack(window(&self.front, Header::LEN), name.len(), 0, out));
+        source.question(message, name, out);
 
         let (mut section, mut class, mut expected_owner) =
             (Section::Answer, CLASS_IN, QUESTION_POINTER);
@@ -79,6 +170,9 @@ impl Packer {
                 run.lengthen(out);
                 address(Reader(message.data(record)), out);
                 continue;
+            }
+            if source.names.make_room(out) {
+                run.room = 0;
             }
             if (record.section, record.class) != (section, class) {
                 run.room = 0;
@@ -109,7 +203,7 @@ impl Packer {
                     Run { at: out.at, first_byte, rtype: record.rtype, excess, room: MAX_RUN - 1 };
                 out.u8(first_byte);
                 if has_owner {
-                    self.name(owner, record.span().start, out);
+                    source.name(owner, record.span().start, out);
                     expected_owner = pointer_to(owner, record.span().start);
                 }
                 if excess != 0 {
@@ -128,16 +222,34 @@ impl Packer {
             if kind <= kind::AAAA {
                 address(data, out);
             } else if kind == kind::CNAME {
-                self.name(data.0, record.data_span().start, out);
+                source.name(data.0, record.data_span().start, out);
                 expected_owner = pointer_to(data.0, record.data_span().start);
             } else {
-                out.lend(|out| self.other_data(record, data, out));
+                out.lend(|out| source.other_data(record, data, out));
             }
         }
         if !extra.is_empty() {
             out.u8(control::EXTRA);
             out.slice(extra);
         }
+    }
+}
+
+impl Source {
+    #[inline(always)]
+    fn question(&mut self, message: &Message<'_>, name: &[u8], out: &mut Writer<'_>) {
+        if !std::ptr::eq(name, message.question().name.as_bytes()) {
+            self.front[Header::LEN..][..name.len()].copy_from_slice(name);
+        }
+        debug_assert_eq!(self.front[..Header::LEN], message.as_bytes()[..Header::LEN]);
+        self.question_len = name.len();
+        let spelled = window(&self.front, Header::LEN);
+        out.lend(|out| self.names.add(self.entry, spelled, name.len(), 0, out));
+    }
+
+    fn lone_name(&mut self, name: &[u8], out: &mut Writer<'_>) {
+        self.far[..name.len()].copy_from_slice(name);
+        out.lend(|out| self.names.add(self.entry, &self.far, name.len(), 0, out));
     }
 
     #[inline(never)]
@@ -173,14 +285,9 @@ impl Packer {
             });
         }
         let (spelled, question) = (window(&self.front, at), window(&self.front, Header::LEN));
-        let mut shared = 0;
-        // A shorter match would save nothing.
-        if spelled[..6] == question[..6] {
-            let common =
-                spelled.iter().zip(question).take_while(|(ours, theirs)| ours == theirs).count();
-            shared = common.min(self.question_len - 1).min(name.len().saturating_sub(2));
-        }
-        out.lend(|out| self.symbols.pack(spelled, name.len(), shared, out));
+        let most = (self.question_len - 1).min(name.len().saturating_sub(2));
+        let shared = common_prefix(spelled, question).min(most);
+        out.lend(|out| self.names.add(self.entry, spelled, name.len(), shared, out));
     }
 }
 

@@ -2,20 +2,21 @@
 //!
 //! A name's last code stands for a symbol that ends in the root label or a pointer, so no length is
 //! stored. A name that would not shrink is copied after a marker byte. Another marker says that a
-//! name starts as the question does, as the names of content networks often do.
+//! name starts as the question does, as the names of content networks often do. Codes are
+//! little-endian.
 
 use std::hint::select_unpredictable;
 use std::sync::LazyLock;
 
 use bytemuck::Zeroable;
-use pith_protocol::dns::{Header, POINTER};
+use pith_protocol::dns::{Header, POINTER, spelled_len};
 
 use super::bytes::{Reader, Writer};
 
 const CODES: usize = 1 << 12;
 /// No code starts with one of these bytes.
-const VERBATIM: u8 = 0xFF;
-const AS_QUESTION: u8 = 0xFE;
+pub(super) const VERBATIM: u8 = 0xFF;
+pub(super) const AS_QUESTION: u8 = 0xFE;
 
 /// The codes after the pointers and single bytes.
 pub const MAX_SYMBOLS: usize = ((AS_QUESTION as usize) << 4) - 512;
@@ -26,22 +27,13 @@ const SLOT_BITS: u32 = 12;
 const SHORT: usize = 3;
 const LONG: usize = 5;
 
-/// A name and the bytes after it, which may be anything.
-pub type Window = [u8; 256 + MAX_SYMBOL_LEN];
-
-/// All that the encoder needs of a candidate, so that each step waits for memory only once. The
-/// *choice* is its code and length. `unused` counts the top bits of `word` that it does not fill.
+/// All that the encoder needs of a candidate, so that each step waits for memory only once.
 #[derive(Clone, Copy, Zeroable)]
-#[repr(C, align(8))]
-struct ShortSlot {
-    word: u32,
-    choice_and_unused: u32,
-}
-
-#[derive(Clone, Copy, Zeroable)]
-#[repr(C, align(16))]
-struct LongSlot {
-    word: u64,
+#[repr(C)]
+struct Slot<Word> {
+    word: Word,
+    /// The *choice* is a code above four bits of length. Below it is how many top bits of `word`
+    /// the symbol does not fill.
     choice_and_unused: u32,
 }
 
@@ -55,15 +47,16 @@ static BUILT_IN: LazyLock<Box<Symbols>> = LazyLock::new(|| {
 
 /// A symbol table. It is public only so that the tool which trains one can try candidates.
 #[derive(Zeroable)]
+#[repr(C, align(64))]
 pub struct Symbols {
     words: [u64; CODES],
     lengths: [u8; CODES],
-    /// Codes below this end a name.
-    first_inner: usize,
     /// The choice of the best symbol of one or two bytes.
     pairs: [u16; 1 << 16],
-    short: [ShortSlot; 2 << SLOT_BITS],
-    long: [LongSlot; 1 << SLOT_BITS],
+    short: [Slot<u32>; 2 << SLOT_BITS],
+    long: [Slot<u64>; 1 << SLOT_BITS],
+    /// Codes below this end a name.
+    first_inner: usize,
 }
 
 impl Symbols {
@@ -73,7 +66,7 @@ impl Symbols {
 
     /// Of two symbols with the same [`slot`](Self::slot), only one is ever used.
     pub fn new(symbols: &[Vec<u8>]) -> Box<Self> {
-        assert!(symbols.len() <= MAX_SYMBOLS);
+        assert!(symbols.len() <= MAX_SYMBOLS && symbols.iter().all(|symbol| Self::takes(symbol)));
         let pointers = (0..=255).map(|offset| vec![POINTER, offset]);
         let singles = (0..=255).map(|byte| vec![byte]);
         let mut all: Vec<_> = singles.chain(pointers).chain(symbols.iter().cloned()).collect();
@@ -81,17 +74,18 @@ impl Symbols {
         all.sort_by_key(|symbol| !is_last(symbol));
 
         let mut table: Box<Self> = bytemuck::zeroed_box();
-        table.first_inner = all.partition_point(|symbol| is_last(symbol));
-        let mut by_length: Vec<_> = all.iter().enumerate().collect();
+        let code_of = |index| index + index / usize::from(AS_QUESTION) * 2;
+        table.first_inner = code_of(all.partition_point(|symbol| is_last(symbol)));
+        let mut by_length: Vec<_> = (0..).map(code_of).zip(&all).collect();
         by_length.sort_by_key(|(_, symbol)| symbol.len());
         for (code, symbol) in by_length {
             let (word, len) = (word_of(symbol), symbol.len());
             (table.words[code], table.lengths[code]) = (word, len as u8);
             let choice = (code << 4 | len) as u16;
-            let beside_choice = |unused: usize| u32::from(choice) | (8 * unused as u32) << 16;
+            let beside_choice = |unused: usize| (u32::from(choice) << 16) | (8 * unused as u32);
             let short =
-                ShortSlot { word: word as u32, choice_and_unused: beside_choice(4 - len.min(4)) };
-            let long = LongSlot { word, choice_and_unused: beside_choice(8 - len) };
+                Slot { word: word as u32, choice_and_unused: beside_choice(4 - len.min(4)) };
+            let long = Slot { word, choice_and_unused: beside_choice(8 - len) };
             match len {
                 1 => (0..256).for_each(|next| table.pairs[next << 8 | word as usize] = choice),
                 2 => table.pairs[word as usize] = choice,
@@ -107,6 +101,13 @@ impl Symbols {
         table
     }
 
+    /// Whether a table can hold this symbol: it is ASCII, and only its last byte may end a name.
+    pub fn takes(symbol: &[u8]) -> bool {
+        (2..=MAX_SYMBOL_LEN).contains(&symbol.len())
+            && symbol.is_ascii()
+            && !symbol[..symbol.len() - 1].contains(&0)
+    }
+
     /// Where the encoder looks for a symbol of two bytes or more.
     pub fn slot(symbol: &[u8]) -> usize {
         let word = word_of(symbol);
@@ -120,85 +121,87 @@ impl Symbols {
     /// The lengths of the symbols that a name's labels are cut into.
     pub fn cut(&self, mut labels: &[u8]) -> Vec<usize> {
         let next = || {
-            let (_, len) =
-                self.best(word_of(labels) | u64::MAX.unbounded_shl(8 * labels.len() as u32));
+            let word = word_of(labels) | u64::MAX.unbounded_shl(8 * labels.len() as u32);
+            let len = usize::from(self.best(word) & 0xF);
             labels.split_off(..len).map(|_| len)
         };
         std::iter::from_fn(next).collect()
     }
 
-    /// Packs the name of `len` bytes that `window` starts with, and returns where `out` ends. Its
-    /// first `shared` bytes are those of the question.
-    #[inline(never)]
-    pub(crate) fn pack(
-        &self,
-        window: &Window,
-        len: usize,
-        shared: usize,
-        mut out: Writer<'_>,
-    ) -> usize {
-        let start = out.at;
-        out.prefix([AS_QUESTION, shared as u8], 2 * usize::from(shared > 0));
-        let mut at = shared;
-        let mut next_code = || {
-            let (code, size) = self.best(u64::from_le_bytes(
-                *window[at % 256..].first_chunk().expect("there is slack"),
-            ));
-            at += size;
-            (code, (code < self.first_inner) | (at >= len))
-        };
-        let last = loop {
-            let (first, is_done) = next_code();
-            out.u16((first << 4) as u16);
-            if is_done {
-                break first;
-            }
-            let (second, is_done) = next_code();
-            out.patch(out.at - 1, ((first << 12 | second) as u16).to_be_bytes());
-            out.at += 1;
-            if is_done {
-                break second;
-            }
-        };
-        // Odd bytes in a label can end the codes early, and a far pointer does not end them.
-        if last >= self.first_inner || at != len || out.at - start > len + 1 {
-            out.at = start;
-            out.u8(VERBATIM);
-            out.slice(&window[..len]);
-        }
-        out.at
-    }
-
     #[inline(always)]
     pub(crate) fn unpack(&self, packed: &mut Reader<'_>, out: &mut Writer<'_>) {
-        let mut two_bytes = usize::from(packed.u16());
-        if two_bytes >> 8 >= AS_QUESTION.into() {
-            if two_bytes >> 8 == VERBATIM.into() {
+        if let &[marker @ AS_QUESTION..=VERBATIM, next, ref rest @ ..] = packed.0 {
+            packed.0 = rest;
+            if marker == VERBATIM {
                 std::hint::cold_path();
-                return unpack_verbatim(two_bytes as u8, packed, out);
+                return unpack_verbatim(next, packed, out);
             }
-            out.repeat(Header::LEN, two_bytes & 0xFF);
-            two_bytes = packed.u16().into();
+            out.repeat(Header::LEN, next.into());
         }
         let mut copy = |code: usize| {
             out.prefix(self.words[code].to_le_bytes(), self.lengths[code].into());
             code < self.first_inner
         };
-        while !copy(two_bytes >> 4) && !copy((two_bytes & 0xF) << 8 | usize::from(packed.u8())) {
-            two_bytes = packed.u16().into();
+        let mut codes = Codes::new(packed);
+        while !copy(codes.first()) && !copy(codes.second()) {}
+    }
+
+    /// Whether two entries go on with the same question name. A name has only one packed form.
+    #[inline(always)]
+    pub(crate) fn is_same_name(&self, mut ours: Reader<'_>, mut theirs: Reader<'_>) -> bool {
+        if let [VERBATIM, name @ ..] = ours.0 {
+            return theirs.0.starts_with(&ours.0[..=spelled_len(name)]);
+        }
+        let (mut ours, mut theirs) = (Codes::new(&mut ours), Codes::new(&mut theirs));
+        let verdict =
+            |code, other| (code != other || code < self.first_inner).then_some(code == other);
+        loop {
+            if let Some(is_same) = verdict(ours.first(), theirs.first())
+                .or_else(|| verdict(ours.second(), theirs.second()))
+            {
+                return is_same;
+            }
         }
     }
 
-    /// The code and length of a long symbol that `word` starts with.
     #[inline(always)]
-    fn best(&self, word: u64) -> (usize, usize) {
+    pub(super) fn first_inner(&self) -> usize {
+        self.first_inner
+    }
+
+    /// The choice of a long symbol that `word` starts with.
+    #[inline(always)]
+    pub(super) fn best(&self, word: u64) -> u16 {
         let (short, long) = (self.short[short_slot(word)], self.long[long_slot(word)]);
-        let is_short = (word as u32 ^ short.word).wrapping_shl(short.choice_and_unused >> 16) == 0;
-        let is_long = (word ^ long.word).wrapping_shl(long.choice_and_unused >> 16) == 0;
-        let pair = self.pairs[word as u16 as usize].into();
-        let choice = select_unpredictable(is_short, short.choice_and_unused, pair);
-        let choice = select_unpredictable(is_long, long.choice_and_unused, choice) as usize;
-        (choice >> 4 & (CODES - 1), choice & 0xF)
+        let is_short = (word as u32 ^ short.word).wrapping_shl(short.choice_and_unused) == 0;
+        let is_long = (word ^ long.word).wrapping_shl(long.choice_and_unused) == 0;
+        let pair = u32::from(self.pairs[word as u16 as usize]) << 16;
+        let best = select_unpredictable(is_short, short.choice_and_unused, pair);
+        (select_unpredictable(is_long, long.choice_and_unused, best) >> 16) as u16
+    }
+}
+
+/// Reads codes, which come two to three bytes.
+struct Codes<'r, 'a> {
+    packed: &'r mut Reader<'a>,
+    two_bytes: usize,
+}
+
+impl<'r, 'a> Codes<'r, 'a> {
+    #[inline(always)]
+    fn new(packed: &'r mut Reader<'a>) -> Self {
+        Self { packed, two_bytes: 0 }
+    }
+
+    #[inline(always)]
+    fn first(&mut self) -> usize {
+        self.two_bytes = u16::from_le_bytes(self.packed.array()).into();
+        self.two_bytes % CODES
+    }
+
+    #[inline(always)]
+    fn second(&mut self) -> usize {
+        self.two_bytes >> 12 | usize::from(self.packed.u8()) << 4
     }
 }
 
@@ -219,19 +222,13 @@ fn word_of(symbol: &[u8]) -> u64 {
     symbol.iter().take(8).rev().fold(0, |word, &byte| word << 8 | u64::from(byte))
 }
 
+/// Shifting the multiplier drops the bytes that are not hashed for free.
 #[inline(always)]
 fn short_slot(word: u64) -> usize {
-    spread(word, SHORT, SLOT_BITS + 1)
+    ((word as u32).wrapping_mul(0x9E_3779 << (32 - 8 * SHORT)) >> (31 - SLOT_BITS)) as usize
 }
 
 #[inline(always)]
 fn long_slot(word: u64) -> usize {
-    spread(word, LONG, SLOT_BITS)
-}
-
-/// Hashes the first `len` bytes of `word`. Shifting the multiplier drops the others for free.
-#[inline(always)]
-fn spread(word: u64, len: usize, bits: u32) -> usize {
-    let multiplier = (0x9E37_79B9_7F4A_7C15_u64 >> (64 - 8 * len) | 1) << (64 - 8 * len);
-    (word.wrapping_mul(multiplier) >> (64 - bits)) as usize
+    (word.wrapping_mul(0x9E_3779_B97F << (64 - 8 * LONG)) >> (64 - SLOT_BITS)) as usize
 }

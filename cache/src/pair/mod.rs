@@ -7,14 +7,16 @@ mod value;
 
 use std::hash::Hasher;
 
+use arrayvec::ArrayVec;
 pub use key::{DATABASES, MAX_PAIR_KEY, PairKey};
 pub(crate) use key::{StoredKey, database_of};
 pub(crate) use value::{Form, stale_at, unpack_value};
 
 use crate::Shard;
 use crate::contents::Bodies;
-use crate::pack::{Reader, Writer};
+use crate::pack::{EntryId, Reader};
 use crate::restore::BRIEF;
+use crate::staged::{BATCH, Packed, Source};
 use crate::store::{Entry, MAX_BODY, Meta, NEVER, Place, Store};
 
 /// Above a 65,535-byte message in base64.
@@ -33,6 +35,7 @@ pub enum PairError {
 /// A pair's key with its hash, for the shard that prepared it. See [`Prepared`](crate::Prepared).
 #[derive(Clone, Copy)]
 pub struct PreparedPair<'a> {
+    whole: &'a PairKey<'a>,
     key: StoredKey<'a>,
     pub(crate) hash: u64,
 }
@@ -40,19 +43,36 @@ pub struct PreparedPair<'a> {
 impl Shard {
     /// Hashes a key, and starts loading its part of the index.
     #[inline(always)]
-    pub fn prepare_pair<'a>(&self, key: &'a PairKey<'_>) -> PreparedPair<'a> {
-        let key = key.stored();
+    pub fn prepare_pair<'a>(&self, whole: &'a PairKey<'_>) -> PreparedPair<'a> {
+        let key = whole.stored();
         let mut hasher = self.store.contents.hasher();
         key.write_to(&mut hasher);
         let hash = hasher.finish();
         self.store.prefetch_bucket(hash);
-        PreparedPair { key, hash }
+        PreparedPair { whole, key, hash }
     }
 
-    /// Starts loading a prepared key's entry.
+    /// As [`for_each_prepared`](Self::for_each_prepared), with the values that `visit` may store.
     #[inline(always)]
-    pub fn prefetch_pair(&self, key: PreparedPair<'_>) {
-        self.store.prefetch_entry(key.hash);
+    pub fn for_each_pair<'a, T>(
+        &mut self,
+        items: &'a [T],
+        request_of: impl Fn(&'a T) -> (&'a PairKey<'a>, Option<&'a [u8]>),
+        mut visit: impl FnMut(&mut Self, &'a T, PreparedPair<'a>),
+    ) {
+        for batch in items.chunks(BATCH) {
+            self.begin_batch();
+            let mut keys = ArrayVec::<_, BATCH>::new();
+            for (key, value) in batch.iter().map(&request_of) {
+                let key = self.prepare_pair(key);
+                keys.push(key);
+                value.inspect(|value| self.stage_pair(key, value));
+            }
+            keys.iter().for_each(|key| _ = self.store.prefetch_entry(key.hash));
+            self.packer.finish();
+            batch.iter().zip(&keys).for_each(|(item, &key)| visit(self, item, key));
+        }
+        self.staged.clear();
     }
 
     /// The value. It counts as a stale hit if it is past the expiry in Unbound's trailer.
@@ -97,26 +117,57 @@ impl Shard {
         expires_at: Option<u32>,
         now: u32,
     ) -> Result<(), PairError> {
-        if key.key.len() > MAX_PAIR_KEY {
-            return Err(PairError::KeyTooLong { len: key.key.len() });
+        let entry = match self.staged.take(Source::of(key.whole, value)) {
+            Some(packed) => Some(packed.entry),
+            None => {
+                self.make_room_to_pack(key.key.len() + value.len());
+                let entry = self.draft_pair(key, value)?;
+                self.packer.finish();
+                entry
+            }
+        };
+        match entry {
+            Some(entry) => {
+                self.store_pair(key, entry, expires_at, now);
+                self.events.puts += 1;
+            }
+            // As if the write had come just before the purge that is running.
+            None => _ = self.delete_pair(key, now),
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn stage_pair(&mut self, key: PreparedPair<'_>, value: &[u8]) {
+        if self.packer.has_room(key.key.len() + value.len())
+            && let Ok(Some(entry)) = self.draft_pair(key, value)
+        {
+            self.staged.push(Source::of(key.whole, value), Packed { entry, lifetime: 0 });
+        }
+    }
+
+    /// `None` if a running purge covers the value.
+    #[inline(never)]
+    fn draft_pair(
+        &mut self,
+        PreparedPair { key, .. }: PreparedPair<'_>,
+        value: &[u8],
+    ) -> Result<Option<EntryId>, PairError> {
+        if key.len() > MAX_PAIR_KEY {
+            return Err(PairError::KeyTooLong { len: key.len() });
         }
         if value.len() > MAX_PAIR_VALUE {
             return Err(PairError::ValueTooLong { len: value.len() });
         }
+        self.packer.load(value);
         let message = value::message_in(&mut self.parser, value);
         if message.is_some_and(|message| self.purges.cover(&message)) {
-            // As if the write had come just before the purge that is running.
-            self.delete_pair(key, now);
-            return Ok(());
+            return Ok(None);
         }
-        let form = Form::of(value, message.as_ref());
-        let mut out = Writer::new(&mut self.packed, 0);
-        key.key.write(form, &mut out);
-        value::pack(&mut self.packer, value, message.as_ref(), &mut out);
-        let len = out.at;
-        self.store_pair(key, len, expires_at, now);
-        self.events.puts += 1;
-        Ok(())
+        Ok(Some(self.packer.draft(key.len() + value.len(), |draft| {
+            key.write(Form::of(value, message.as_ref()), &mut draft.out);
+            value::pack(value, message.as_ref(), draft);
+        })))
     }
 
     /// Changes when a pair expires, and returns whether there is one.
@@ -127,9 +178,11 @@ impl Shard {
         now: u32,
     ) -> bool {
         self.note_expiry(key, expires_at, now);
-        let Some((_, Entry { body, .. })) = find(&self.store, key, now) else { return false };
-        self.packed[..body.len()].copy_from_slice(body);
-        self.store_pair(key, body.len(), expires_at, now);
+        let Some((place, Entry { size, .. })) = find(&self.store, key, now) else { return false };
+        self.make_room_to_pack(size);
+        let entry = self.packer.draft(size, |draft| draft.out.slice(self.store.entry(place).body));
+        self.packer.finish();
+        self.store_pair(key, entry, expires_at, now);
         true
     }
 
@@ -155,14 +208,27 @@ impl Shard {
     }
 
     #[inline(always)]
-    fn store_pair(&mut self, key: PreparedPair<'_>, len: usize, expires_at: Option<u32>, now: u32) {
+    fn store_pair(
+        &mut self,
+        key: PreparedPair<'_>,
+        entry: EntryId,
+        expires_at: Option<u32>,
+        now: u32,
+    ) {
         let deadline = expires_at.map_or(NEVER, |second| second.min(NEVER - 1));
         if deadline <= now {
             self.delete_pair(key, now);
             return;
         }
         let meta = Meta { deadline, hits: 0, mark: 0 };
-        self.store.put(key.hash, &self.packed[..len], meta, now, |body| key.key.starts(body));
+        self.store.put(
+            key.hash,
+            self.packer.body(entry),
+            meta,
+            now,
+            #[inline(always)]
+            |body| key.key.starts(body),
+        );
     }
 }
 

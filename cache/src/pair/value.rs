@@ -13,7 +13,7 @@ use pith_protocol::dns::{
 };
 
 use super::StoredKey;
-use crate::pack::{Buffer, Packer, Reader, Symbols, Ttls, Writer, qtype, unpack_records};
+use crate::pack::{Buffer, Draft, Reader, Symbols, Ttls, Writer, qtype, unpack_records};
 use crate::store::NEVER;
 
 const TRAILER_LEN: usize = 16;
@@ -85,12 +85,8 @@ pub fn message_in<'a>(parser: &'a mut Parser, value: &'a [u8]) -> Option<Message
 }
 
 #[inline(always)]
-pub fn pack(
-    packer: &mut Packer,
-    value: &[u8],
-    message: Option<&Message<'_>>,
-    out: &mut Writer<'_>,
-) {
+pub fn pack(value: &[u8], message: Option<&Message<'_>>, draft: &mut Draft<'_>) {
+    let out = &mut draft.out;
     let Some(message) = message else { return out.slice(value) };
     let (Header { id, flags, .. }, question) = (message.header(), message.question());
     let mut tail = &value[message.as_bytes().len()..];
@@ -126,7 +122,7 @@ pub fn pack(
         out.varint(base);
     }
     let excess = |record: &Record| record.ttl.wrapping_sub(base);
-    packer.message(message, question.name.as_bytes(), message.records(), excess, tail, out);
+    draft.message(message, question.name.as_bytes(), message.records(), excess, tail);
 }
 
 /// Writes the value that follows a pair's key, and returns its length.

@@ -95,7 +95,11 @@ impl Index {
     #[inline(always)]
     pub fn find<T>(&self, hash: u64, mut accept: impl FnMut(Place) -> Option<T>) -> Option<T> {
         let position = self.position(hash);
-        let found = self.table(position).find(position, |place, _| accept(place));
+        let found = self.table(position).find(
+            position,
+            #[inline(always)]
+            |place, _| accept(place),
+        );
         if found.is_some() || self.overflow.is_empty() {
             return found;
         }

@@ -173,9 +173,11 @@ impl<C: Contents> Store<C> {
         self.make_room(body.len(), now);
         let times = self.contents.times(body, meta.deadline);
         let mut queue = Queue::probation(times.stale_at.saturating_sub(now));
-        let Some((old, hits)) =
-            self.find(hash, |entry| has_key(entry.body).then_some(entry.meta.hits))
-        else {
+        let Some((old, hits)) = self.find(
+            hash,
+            #[inline(always)]
+            |entry| has_key(entry.body).then_some(entry.meta.hits),
+        ) else {
             if self.ghosts.has(hash) {
                 (queue, meta.hits) = (Queue::MAIN, 1);
             }

@@ -1,5 +1,6 @@
 //! Tests a shard through its public calls. `hickory-proto` judges the messages that it gives back.
 
+mod batches;
 mod corpus;
 mod eviction;
 mod leases;

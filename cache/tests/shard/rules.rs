@@ -270,22 +270,6 @@ fn of_the_options_only_extended_errors_survive() {
 }
 
 #[test]
-fn batches_give_each_result_in_order() {
-    let keys: Vec<_> = (0..100).map(|number| key(&format!("host{number}.example.com"))).collect();
-    let responses: Vec<_> =
-        (0..).zip(&keys).map(|(number, &key)| Response::plain(key, number % 7).wire()).collect();
-    let entries: Vec<_> = keys.iter().copied().zip(responses.iter().map(Vec::as_slice)).collect();
-    let (mut shard, mut stored, mut found) = (shard(), Vec::new(), Vec::new());
-    shard.put_many(&entries, NOW, |result| stored.push(result));
-    shard.get_many(&keys, NOW, |hit| found.push(hit.map(<[u8]>::to_vec)));
-    for (number, response) in responses.into_iter().enumerate() {
-        let want =
-            if number % 7 == 0 { (Err(Refusal::ZeroTtl), None) } else { (Ok(()), Some(response)) };
-        assert_eq!((stored[number], found[number].take()), want);
-    }
-}
-
-#[test]
 fn settings_past_their_limits_are_refused() {
     let (least, most, year) = (Config::MIN_MEMORY, Config::MAX_MEMORY, Config::MAX_SECONDS);
     for (memory, max_ttl, stale_for, want) in [

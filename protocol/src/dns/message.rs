@@ -123,7 +123,7 @@ impl<'a> Message<'a> {
         self.records
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn edns(&self) -> Option<Edns<'a>> {
         let record = &self.records[usize::from(self.opt?)];
         Some(Edns::of(record, self.data(record)))

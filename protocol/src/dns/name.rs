@@ -79,21 +79,23 @@ impl<'a> Name<'a> {
     /// A quick test, which a few characters besides the capitals pass too.
     #[inline(always)]
     pub fn may_have_uppercase(self) -> bool {
-        let (bytes, in_range) = (self.0, |word: u64| word & !(word << 1) & 0x4040_4040_4040_4040);
-        let Some(last) = bytes.len().checked_sub(8) else {
-            return bytes.iter().any(u8::is_ascii_uppercase);
+        #[inline(always)]
+        fn in_range(bytes: &[u8], at: usize) -> u64 {
+            let word = u64::from_ne_bytes(bytes[at..][..8].try_into().expect("8 bytes"));
+            word & !(word << 1)
+        }
+        let Some(last) = self.0.len().checked_sub(8) else {
+            return self.0.iter().any(u8::is_ascii_uppercase);
         };
         // Four overlapping words cover most names, with no loop whose end could be mispredicted.
-        let word = |at: usize| {
-            in_range(u64::from_ne_bytes(bytes[at.min(last)..][..8].try_into().expect("8 bytes")))
-        };
-        let mut found = word(0) | word(8) | word(16) | word(last);
-        let mut at = 24;
-        while at < last {
-            found |= word(at) | word(at + 8) | word(at + 16);
-            at += 24;
+        let mut found = in_range(self.0, 0)
+            | in_range(self.0, last.min(8))
+            | in_range(self.0, last.min(16))
+            | in_range(self.0, last);
+        if last > 24 {
+            found = (24..last).step_by(8).fold(found, |found, at| found | in_range(self.0, at));
         }
-        found != 0
+        found & 0x4040_4040_4040_4040 != 0
     }
 
     /// Whether `wire` is this name, in any letter case.

@@ -37,6 +37,11 @@ impl<'a> Keyed<'a> {
     fn key(&self) -> &Key<'a> {
         self.request.key().expect("only such requests join a batch")
     }
+
+    #[inline(always)]
+    fn response(&self) -> Option<&'a [u8]> {
+        if let Request::Put { message, .. } = self.request { Some(message) } else { None }
+    }
 }
 
 impl Protocol for Session<'_> {
@@ -85,12 +90,22 @@ impl<'a> Session<'a> {
         let (shards, mut len) = (self.core.node.shard_count(), 0);
         while !batch.is_full()
             && let Ok(Some(frame)) = Frame::peek(&input[len..], MAX_REQUEST)
-            && let Ok(request) = Request::read(&frame)
-            && let Some(key) = request.key()
         {
-            let shard =
-                if shards == 1 { 0 } else { Route::of(key.question.name).shard(shards) as u16 };
-            batch.push(Keyed { request, id: frame.id, shard, bit: batch.len() as u8 });
+            let is_keyed = Request::read_with(
+                &frame,
+                #[inline(always)]
+                |request| {
+                    let Some(name) = request.key().map(|key| key.question.name) else {
+                        return false;
+                    };
+                    let shard = if shards == 1 { 0 } else { Route::of(name).shard(shards) as u16 };
+                    batch.push(Keyed { request, id: frame.id, shard, bit: batch.len() as u8 });
+                    true
+                },
+            );
+            if !matches!(is_keyed, Ok(true)) {
+                break;
+            }
             len += frame.wire_len();
         }
         len
@@ -110,7 +125,7 @@ impl<'a> Session<'a> {
             let group: ArrayVec<&Keyed<'_>, BATCH> = batch.iter().filter(is_due).collect();
             self.core.node.lock(index.into()).for_each_prepared(
                 &group,
-                |keyed| keyed.key(),
+                |keyed| (keyed.key(), keyed.response()),
                 |shard, keyed, key| {
                     if output.len() < FLUSH_AT {
                         self.answer(shard, keyed, key, output, now);
@@ -154,14 +169,7 @@ impl<'a> Session<'a> {
                     Err(refusal) => Reply::Refused(refusal).write(id, output),
                 }
             }
-            Request::Delete { ref key } => {
-                Reply::Deleted { existed: shard.delete(key, now) }.write(id, output)
-            }
-            Request::Release { ref key, lease, reason } => {
-                shard.release(key, lease, reason, now);
-                Reply::Done.write(id, output);
-            }
-            _ => unreachable!("only keyed requests join a batch"),
+            ref other => answer_rare(shard, other, now).write(id, output),
         }
     }
 
@@ -181,6 +189,19 @@ impl<'a> Session<'a> {
         };
         reply.write(frame.id, output);
         None
+    }
+}
+
+/// Kept apart, so that telling a get from a put takes no jump table.
+#[inline(never)]
+fn answer_rare(shard: &mut Shard, request: &Request<'_>, now: u32) -> Reply<'static> {
+    match *request {
+        Request::Delete { ref key } => Reply::Deleted { existed: shard.delete(key, now) },
+        Request::Release { ref key, lease, reason } => {
+            shard.release(key, lease, reason, now);
+            Reply::Done
+        }
+        _ => unreachable!("only keyed requests join a batch"),
     }
 }
 

@@ -8,7 +8,7 @@ use std::cell::Cell;
 use std::ops::Range;
 
 use arrayvec::ArrayVec;
-use pith_cache::{PairKey, PreparedPair};
+use pith_cache::PairKey;
 
 use super::keyed::{Action, Now};
 use super::reply::Reply;
@@ -69,31 +69,22 @@ impl Runner {
     ) -> bool {
         while self.catch_up(output) && self.sent < batch.len() {
             let index = batch[self.sent].shard;
-            let mut shard = node.lock(index);
-            let mut group = ArrayVec::<(usize, PreparedPair<'_>), BATCH>::new();
-            for (at, step) in batch.iter().enumerate().skip(self.sent) {
-                if step.shard == index && self.staged >> at & 1 == 0 {
-                    group.push((at, shard.prepare_pair(&step.key)));
-                }
-            }
-            group.iter().for_each(|&(_, key)| shard.prefetch_pair(key));
-            for &(at, key) in &group {
-                if !self.catch_up(output) {
-                    break;
-                }
-                let is_due = at == self.sent;
-                let Some(out) = (if is_due { Some(&mut *output) } else { self.room() }) else {
-                    break;
-                };
-                let start = out.len();
-                write(batch[at].action.run(&mut shard, key, now), out);
-                if is_due {
-                    self.sent += 1;
-                } else if let Some(stage) = &mut self.stage {
-                    stage.spans[at] = start..stage.bytes.len();
-                    self.staged |= 1 << at;
-                }
-            }
+            let is_wanted = |&(at, step): &(usize, &Step<'_>)| {
+                step.shard == index && self.staged >> at & 1 == 0
+            };
+            let group: ArrayVec<_, BATCH> =
+                batch.iter().enumerate().skip(self.sent).filter(is_wanted).collect();
+            let mut is_stuck = false;
+            node.lock(index).for_each_pair(
+                &group,
+                |(_, step)| (&step.key, step.action.value()),
+                |shard, &(at, step), key| {
+                    is_stuck = is_stuck
+                        || !self.take_turn(at, output, |out| {
+                            write(step.action.run(shard, key, now), out)
+                        });
+                },
+            );
         }
         if self.staged == 0 {
             self.return_stage();
@@ -103,6 +94,30 @@ impl Runner {
             self.sent = 0;
         }
         is_done
+    }
+
+    /// Has `reply` write to the output or the stage. Returns false if neither has room.
+    #[inline(always)]
+    fn take_turn(
+        &mut self,
+        at: usize,
+        output: &mut Vec<u8>,
+        reply: impl FnOnce(&mut Vec<u8>),
+    ) -> bool {
+        if !self.catch_up(output) {
+            return false;
+        }
+        let is_due = at == self.sent;
+        let Some(out) = (if is_due { Some(output) } else { self.room() }) else { return false };
+        let start = out.len();
+        reply(out);
+        if is_due {
+            self.sent += 1;
+        } else if let Some(stage) = &mut self.stage {
+            stage.spans[at] = start..stage.bytes.len();
+            self.staged |= 1 << at;
+        }
+        true
     }
 
     /// Sends the staged replies whose turn has come, and returns whether the output has room left.

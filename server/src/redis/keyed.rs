@@ -83,6 +83,12 @@ impl<'a> Action<'a> {
         Ok(Self::Set { value, millis, if_present })
     }
 
+    /// What the command may store.
+    #[inline(always)]
+    pub fn value(&self) -> Option<&'a [u8]> {
+        if let Self::Set { value, .. } = *self { Some(value) } else { None }
+    }
+
     #[inline(always)]
     pub fn run<'s>(&self, shard: &'s mut Shard, key: PreparedPair<'_>, now: Now) -> Reply<'s> {
         let expiry = |shard: &Shard| shard.pair_expiry(key, now.second);

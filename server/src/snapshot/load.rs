@@ -130,7 +130,7 @@ impl Load {
         let own: ArrayVec<_, SLICE> = answers.iter().filter(|each| each.shard == index).collect();
         shard.for_each_prepared(
             &own,
-            |answer| &answer.key,
+            |answer| (&answer.key, Some(answer.message)),
             |shard, answer, key| {
                 let Some(as_of) = self.shift.apply(answer.as_of) else { return };
                 filling.offer(shard, |shard| {
@@ -148,13 +148,16 @@ impl Load {
         now: u32,
         filling: &mut Filling<'_>,
     ) {
-        let own = pairs.iter().filter(|pair| pair.shard == index);
-        let own: ArrayVec<_, SLICE> =
-            own.map(|pair| (pair, shard.prepare_pair(&pair.key))).collect();
-        for (pair, key) in own {
-            let expires_at = pair.expires_at.map(|second| self.shift.apply(second).unwrap_or(0));
-            filling.offer(shard, |shard| shard.restore_pair(key, pair.value, expires_at, now));
-        }
+        let own: ArrayVec<_, SLICE> = pairs.iter().filter(|pair| pair.shard == index).collect();
+        shard.for_each_pair(
+            &own,
+            |pair| (&pair.key, Some(pair.value)),
+            |shard, pair, key| {
+                let expires_at =
+                    pair.expires_at.map(|second| self.shift.apply(second).unwrap_or(0));
+                filling.offer(shard, |shard| shard.restore_pair(key, pair.value, expires_at, now));
+            },
+        );
     }
 }
 
