@@ -7,7 +7,7 @@ use super::head::Outcome;
 use super::{Audience, Head, Prepared, subnets};
 use crate::contents::Bodies;
 use crate::pack::{Buffer, Reader, Symbols, Writer};
-use crate::store::{Meta, Place, Store};
+use crate::store::{Glimpse, Meta, Place, Store};
 
 #[derive(Clone, Copy)]
 pub struct Found<'a> {
@@ -40,11 +40,11 @@ pub fn serving<'a>(
     now: u32,
     scratch: &mut Buffer,
 ) -> Option<Found<'a>> {
-    let Prepared { key, hash, .. } = prepared;
+    let Prepared { key, hash, glimpse } = prepared;
     if let Some(source) = key.source() {
         return subnets::serving(store, key, source, now, scratch);
     }
-    let plain = exact(store, key, Audience::PLAIN, hash, now, scratch);
+    let plain = exact(store, key, Audience::PLAIN, (hash, glimpse), now, scratch);
     if store.contents.for_everyone == 0 || plain.is_some_and(|found| found.meta.deadline > now) {
         return plain;
     }
@@ -62,7 +62,7 @@ pub fn variant<'a>(
     scratch: &mut Buffer,
 ) -> Option<Found<'a>> {
     let bytes = audience.to_bytes();
-    let found = exact(store, key, &bytes, hash(store, key, &bytes), now, scratch)?;
+    let found = exact(store, key, &bytes, (hash(store, key, &bytes), Glimpse::NONE), now, scratch)?;
     Some(Found { scope: audience.scope(), ..found })
 }
 
@@ -71,12 +71,12 @@ fn exact<'a>(
     store: &'a Store<Bodies>,
     key: &Key<'_>,
     audience: &[u8],
-    hash: u64,
+    (hash, glimpse): (u64, Glimpse),
     now: u32,
     scratch: &mut Buffer,
 ) -> Option<Found<'a>> {
     let symbols = store.contents.symbols;
-    let (place, (meta, (outcome, rest))) = store.find(hash, |entry| {
+    let (place, (meta, (outcome, rest))) = store.find(hash, glimpse, |entry| {
         Some((entry.meta, strip_key(symbols, entry.body, key, audience, scratch)?))
     })?;
     (store.contents.gone_at(meta.deadline) > now).then_some(Found {

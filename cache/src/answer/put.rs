@@ -12,7 +12,7 @@ use crate::Shard;
 use crate::pack::{EntryId, Reader};
 use crate::restore::BRIEF;
 use crate::staged::{Packed, Source};
-use crate::store::Meta;
+use crate::store::{Glimpse, Meta};
 
 impl Shard {
     /// Stores a response under the key that it was fetched for, if the rules of caching allow it.
@@ -193,7 +193,7 @@ impl Shard {
     #[inline(always)]
     fn store_packed(
         &mut self,
-        Prepared { key, hash, .. }: Prepared<'_>,
+        Prepared { key, hash, glimpse }: Prepared<'_>,
         Packed { entry, lifetime }: Packed,
         as_of: u32,
         now: u32,
@@ -201,7 +201,7 @@ impl Shard {
         let meta =
             Meta { deadline: as_of + lifetime, hits: 0, mark: rules::refresh_mark(lifetime) };
         if key.source().is_none() {
-            return self.store_body(hash, entry, meta, now);
+            return self.store_body(hash, glimpse, entry, meta, now);
         }
         let audience = self.audience_of(entry);
         self.store_variant(key, audience, entry, meta, now);
@@ -221,14 +221,16 @@ impl Shard {
         meta: Meta,
         now: u32,
     ) {
-        self.store_body(find::hash(&self.store, key, &audience.to_bytes()), entry, meta, now);
+        let hash = find::hash(&self.store, key, &audience.to_bytes());
+        self.store_body(hash, Glimpse::NONE, entry, meta, now);
     }
 
     #[inline(always)]
-    fn store_body(&mut self, hash: u64, entry: EntryId, meta: Meta, now: u32) {
+    fn store_body(&mut self, hash: u64, glimpse: Glimpse, entry: EntryId, meta: Meta, now: u32) {
         let (symbols, body) = (self.store.contents.symbols, self.packer.body(entry));
         self.store.put(
             hash,
+            glimpse,
             body,
             meta,
             now,

@@ -17,7 +17,7 @@ use crate::contents::Bodies;
 use crate::pack::{EntryId, Reader};
 use crate::restore::BRIEF;
 use crate::staged::{BATCH, Packed, Source};
-use crate::store::{Entry, MAX_BODY, Meta, NEVER, Place, Store};
+use crate::store::{Entry, Glimpse, MAX_BODY, Meta, NEVER, Place, Store};
 
 /// Above a 65,535-byte message in base64.
 pub const MAX_PAIR_VALUE: usize = 120 << 10;
@@ -38,6 +38,7 @@ pub struct PreparedPair<'a> {
     whole: &'a PairKey<'a>,
     key: StoredKey<'a>,
     pub(crate) hash: u64,
+    glimpse: Glimpse,
 }
 
 impl Shard {
@@ -49,7 +50,7 @@ impl Shard {
         key.write_to(&mut hasher);
         let hash = hasher.finish();
         self.store.prefetch_bucket(hash);
-        PreparedPair { whole, key, hash }
+        PreparedPair { whole, key, hash, glimpse: Glimpse::NONE }
     }
 
     /// As [`for_each_prepared`](Self::for_each_prepared), with the values that `visit` may store.
@@ -68,7 +69,7 @@ impl Shard {
                 keys.push(key);
                 value.inspect(|value| self.stage_pair(key, value));
             }
-            keys.iter().for_each(|key| _ = self.store.prefetch_entry(key.hash));
+            keys.iter_mut().for_each(|key| key.glimpse = self.store.prefetch_entry(key.hash));
             self.packer.finish();
             batch.iter().zip(&keys).for_each(|(item, &key)| visit(self, item, key));
         }
@@ -223,6 +224,7 @@ impl Shard {
         let meta = Meta { deadline, hits: 0, mark: 0 };
         self.store.put(
             key.hash,
+            key.glimpse,
             self.packer.body(entry),
             meta,
             now,
@@ -242,6 +244,11 @@ fn find<'a>(
     key: PreparedPair<'_>,
     now: u32,
 ) -> Option<(Place, Entry<'a>)> {
-    let found = store.find(key.hash, |entry| key.key.starts(entry.body).then_some(entry));
+    let found = store.find(
+        key.hash,
+        key.glimpse,
+        #[inline(always)]
+        |entry| key.key.starts(entry.body).then_some(entry),
+    );
     found.filter(|(_, entry)| entry.meta.deadline > now)
 }

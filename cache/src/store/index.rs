@@ -27,6 +27,9 @@ const SAMPLE_BUCKETS: usize = 48;
 /// Buckets moved in one step, which takes about a microsecond.
 const STEP: usize = 16;
 
+/// So many that the writes of a batch seldom disturb each other.
+const VERSIONS: usize = 256;
+
 pub struct Index {
     /// The table of positions from `moved` on, and the one that is taking over those before it.
     tables: [Table; 2],
@@ -35,7 +38,8 @@ pub struct Index {
     /// Slots that found no room near their home. Nearly always empty.
     overflow: BTreeSet<(u64, Place)>,
     len: usize,
-    version: u64,
+    /// Counts of changes, each for the positions with its low bits.
+    versions: Box<[u64; VERSIONS]>,
     /// The lengths that the current size suits.
     comfortable: Range<usize>,
     min_pages: usize,
@@ -60,7 +64,7 @@ impl Index {
             resizing: false,
             overflow: BTreeSet::new(),
             len: 0,
-            version: 0,
+            versions: bytemuck::zeroed_box(),
             comfortable: 0..0,
             min_pages,
             max_crowded_pages: budget / PAGE / 3,
@@ -75,10 +79,10 @@ impl Index {
         self.len
     }
 
-    /// Changes whenever a key is added, removed or moved in the log.
+    /// Changes whenever a key that may have this hash is added, removed or moved in the log.
     #[inline(always)]
-    pub fn version(&self) -> u64 {
-        self.version
+    pub fn version(&self, hash: u64) -> u64 {
+        self.versions[self.position(hash) as usize % VERSIONS]
     }
 
     pub fn buckets(&self) -> usize {
@@ -109,15 +113,16 @@ impl Index {
 
     #[inline]
     pub fn insert(&mut self, hash: u64, place: Place) {
+        let position = self.position(hash);
         self.len += 1;
-        self.version += 1;
-        self.place(self.position(hash), place);
+        self.versions[position as usize % VERSIONS] += 1;
+        self.place(position, place);
     }
 
     #[inline]
     pub fn update(&mut self, hash: u64, old: Place, new: Option<Place>) {
         let position = self.position(hash);
-        self.version += 1;
+        self.versions[position as usize % VERSIONS] += 1;
         self.len -= usize::from(new.is_none());
         if self.tables[usize::from(position < self.moved)].update(position, old, new) {
             return;

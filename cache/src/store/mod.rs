@@ -50,7 +50,7 @@ pub struct Store<C> {
     pub expirations: u64,
 }
 
-/// What the index said of a hash, which holds until the index changes.
+/// What the index said of a hash, which holds until that part of the index changes.
 #[derive(Clone, Copy)]
 pub struct Glimpse {
     place: Option<Place>,
@@ -116,17 +116,22 @@ impl<C: Contents> Store<C> {
             Some(place) => self.log.prefetch(place),
             None => self.ghosts.prefetch(hash),
         }
-        Glimpse { place, version: self.index.version() }
+        Glimpse { place, version: self.index.version(hash) }
     }
 
     /// The first entry that may have this hash.
     #[inline(always)]
     pub fn first(&self, hash: u64, glimpse: Glimpse) -> Option<Place> {
-        if glimpse.version == self.index.version() {
+        if glimpse.version == self.index.version(hash) {
             glimpse.place
         } else {
-            self.prefetch_entry(hash).place
+            self.look_again(hash)
         }
+    }
+
+    #[inline(never)]
+    fn look_again(&self, hash: u64) -> Option<Place> {
+        self.prefetch_entry(hash).place
     }
 
     /// Offers `accept` each entry that may have this hash, until it takes one.
@@ -134,16 +139,26 @@ impl<C: Contents> Store<C> {
     pub fn find<'a, T>(
         &'a self,
         hash: u64,
+        glimpse: Glimpse,
         mut accept: impl FnMut(Entry<'a>) -> Option<T>,
     ) -> Option<(Place, T)> {
-        self.index.find(
-            hash,
-            #[inline(always)]
-            |place| {
-                self.log.prefetch(place);
-                accept(self.log.entry(place)).map(|found| (place, found))
-            },
-        )
+        let first = self.first(hash, glimpse)?;
+        match accept(self.log.entry(first)) {
+            Some(found) => Some((first, found)),
+            None => self.find_other(hash, first, accept),
+        }
+    }
+
+    #[inline(never)]
+    fn find_other<'a, T>(
+        &'a self,
+        hash: u64,
+        first: Place,
+        mut accept: impl FnMut(Entry<'a>) -> Option<T>,
+    ) -> Option<(Place, T)> {
+        self.index.find(hash, |place| {
+            (place != first).then(|| accept(self.log.entry(place)))?.map(|found| (place, found))
+        })
     }
 
     #[inline(always)]
@@ -164,6 +179,7 @@ impl<C: Contents> Store<C> {
     pub fn put(
         &mut self,
         hash: u64,
+        glimpse: Glimpse,
         body: &[u8],
         mut meta: Meta,
         now: u32,
@@ -175,6 +191,7 @@ impl<C: Contents> Store<C> {
         let mut queue = Queue::probation(times.stale_at.saturating_sub(now));
         let Some((old, hits)) = self.find(
             hash,
+            glimpse,
             #[inline(always)]
             |entry| has_key(entry.body).then_some(entry.meta.hits),
         ) else {
