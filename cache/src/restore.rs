@@ -4,23 +4,30 @@ use pith_protocol::{Key, Refusal};
 
 use crate::{Prepared, PreparedPair, Shard};
 
-const BITS: usize = 1 << 20;
+/// The filter's share of a shard's memory, which is mostly unused while a restore runs. It then errs
+/// for under 1% of the keys until one has been added for every six entries that the shard can hold.
+const MEMORY_SHARE: usize = 128;
+const MIN_BYTES: usize = 128 << 10;
 
 /// An entry that is held for less than this may be gone again before its older self is offered.
 pub(crate) const BRIEF: u32 = 3600;
 
 /// While a restore runs: a Bloom filter of the keys whose newest state may be no entry at all.
-#[derive(Default)]
-pub(crate) struct Superseded(Option<Box<[u64; BITS / 64]>>);
+pub(crate) struct Superseded {
+    is_restoring: bool,
+    /// There are none until a key is added.
+    words: Box<[u64]>,
+    len: usize,
+}
 
 impl Shard {
     /// From now until [`end_restore`](Self::end_restore), what is deleted is not restored.
     pub fn begin_restore(&mut self) {
-        self.superseded.0.get_or_insert_with(bytemuck::zeroed_box);
+        self.superseded.is_restoring = true;
     }
 
     pub fn end_restore(&mut self) {
-        self.superseded.0 = None;
+        (self.superseded.is_restoring, self.superseded.words) = Default::default();
     }
 
     /// Stores an answer that a [`walk`](Self::walk) gave as of an earlier time, unless something
@@ -56,29 +63,39 @@ impl Shard {
     /// Keeps every older answer to the key's question out, whatever its subnet.
     #[inline(always)]
     pub(crate) fn supersede(&mut self, key: &Key<'_>) {
-        if self.superseded.0.is_some() {
+        if self.superseded.is_restoring {
             self.superseded.add(self.question_hash(self.prepare(key)));
         }
     }
 }
 
 impl Superseded {
+    pub fn new(memory: usize) -> Self {
+        let len = (memory / MEMORY_SHARE).max(MIN_BYTES) / size_of::<u64>();
+        Self { is_restoring: false, words: Box::default(), len }
+    }
+
     #[inline(always)]
     pub fn add(&mut self, hash: u64) {
-        if let Some(words) = &mut self.0 {
-            probes(hash).into_iter().for_each(|bit| words[bit / 64] |= 1 << (bit % 64));
+        if self.is_restoring {
+            if self.words.is_empty() {
+                self.words = bytemuck::zeroed_slice_box(self.len);
+            }
+            let (word, bits) = self.probe(hash);
+            self.words[word] |= bits;
         }
     }
 
     #[inline(always)]
     fn has(&self, hash: u64) -> bool {
-        self.0.as_ref().is_some_and(|words| {
-            probes(hash).iter().all(|bit| words[bit / 64] >> (bit % 64) & 1 != 0)
-        })
+        let (word, bits) = self.probe(hash);
+        self.words.get(word).is_some_and(|word| word & bits == bits)
     }
-}
 
-#[inline(always)]
-fn probes(hash: u64) -> [usize; 3] {
-    [0, 20, 40].map(|shift| (hash >> shift) as usize % BITS)
+    /// A key's bits share a word.
+    #[inline(always)]
+    fn probe(&self, hash: u64) -> (usize, u64) {
+        let word = ((hash & 0xFFFF_FFFF) * self.len as u64) >> 32;
+        (word as usize, [32, 38, 44, 50].iter().fold(0, |bits, at| bits | 1 << (hash >> at & 63)))
+    }
 }

@@ -47,7 +47,7 @@ impl Shard {
             generation: Generation(Config::new(0).secret >> 1 | 1),
             store: Store::new(budget, bodies),
             leases,
-            superseded: Superseded::default(),
+            superseded: Superseded::new(config.memory),
             purges: Purges::default(),
             max_ttl: config.max_ttl,
             last_write: 0,

@@ -59,7 +59,16 @@ impl Shard {
         now: u32,
         mut visit: impl FnMut(Stored<'_>) -> Verdict,
     ) -> Option<u64> {
-        self.walk_places(cursor, |shard, place| shard.unpack(place, now, &mut visit))
+        let mut removed = 0;
+        let next = self.walk_places(cursor, |shard, place| {
+            shard.unpack(place, now, &mut |stored| {
+                let verdict = visit(stored);
+                removed += u64::from(verdict == Verdict::Remove);
+                verdict
+            })
+        });
+        self.events.deletes += removed;
+        next
     }
 
     /// Removes all that a purge covers, in one go.
@@ -190,11 +199,14 @@ fn judge(
     purged: &mut Purged,
 ) -> Verdict {
     let (Stored::Answer { message: bytes, .. } | Stored::Pair { value: bytes, .. }) = stored;
+    // A value is parsed either way, to count those that hold no message.
+    let must_parse = matches!(stored, Stored::Pair { .. }) || purge.may_cover(bytes);
     let is_covered = purge == Purge::All
-        || parser
-            .parse_prefix(bytes)
-            .inspect_err(|_| purged.opaque += 1)
-            .is_ok_and(|message| purge.covers(&message));
+        || must_parse
+            && parser
+                .parse_prefix(bytes)
+                .inspect_err(|_| purged.opaque += 1)
+                .is_ok_and(|message| purge.covers(&message));
     purged.removed += u64::from(is_covered);
     if is_covered { Verdict::Remove } else { Verdict::Keep }
 }

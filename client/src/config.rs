@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use pith_protocol::token_file;
+use pith_protocol::{pem_file, token_file};
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName};
 use tokio_rustls::rustls::{ClientConfig, RootCertStore};
@@ -107,18 +107,14 @@ impl Security {
                 .as_ref()
                 .map_or(Ok(None), |_| Err(Error::config("--tls-name needs --tls-ca")));
         };
-        let unusable = |cause: &dyn std::fmt::Display| {
-            Error::config(format!("cannot read certificates from {path:?}: {cause}"))
-        };
-        let mut roots = RootCertStore::empty();
-        for certificate in CertificateDer::pem_file_iter(path).map_err(|error| unusable(&error))? {
-            roots
-                .add(certificate.map_err(|error| unusable(&error))?)
-                .map_err(|error| unusable(&error))?;
-        }
-        if roots.is_empty() {
-            return Err(unusable(&"it holds none"));
-        }
+        let roots = pem_file::read(path, "certificate", |pem| {
+            let mut roots = RootCertStore::empty();
+            for certificate in CertificateDer::pem_slice_iter(pem) {
+                roots.add(certificate.ok()?).ok()?;
+            }
+            Some(roots).filter(|roots| !roots.is_empty())
+        });
+        let roots = roots.map_err(Error::config)?;
         // Named, so that it works whichever providers the rest of the program enables.
         #[allow(
             deprecated,

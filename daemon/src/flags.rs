@@ -2,15 +2,22 @@
 //! the TOML file that `--config` names, else its default.
 
 use std::ffi::OsString;
-use std::fs;
+use std::io::{self, Write};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
+use std::process::{self, ExitCode};
+use std::sync::OnceLock;
+use std::{env, fs};
 
 use anyhow::{Context, anyhow, bail};
 use clap::{Arg, ArgAction, Command, Parser, value_parser};
 use toml::{Table, Value};
 
 const CONFIG: &str = "config";
+
+/// A pipe can be read only once, so its text goes to a [`restart`] in this variable.
+const PIPED_VARIABLE: &str = "_PITH_PIPED_CONFIG";
+static PIPED: OnceLock<String> = OnceLock::new();
 
 /// Runs a daemon with its settings, and reports any failure on one line.
 pub fn run<T: Parser>(
@@ -27,7 +34,7 @@ pub fn run<T: Parser>(
         .split(|c: char| c.is_whitespace() || c.is_control())
         .filter(|word| !word.is_empty())
         .collect();
-    eprintln!("{}: {}", T::command().get_name(), words.join(" "));
+    let _ = writeln!(io::stderr(), "{}: {}", T::command().get_name(), words.join(" "));
     ExitCode::from(code)
 }
 
@@ -62,9 +69,20 @@ pub fn parse<T: Parser>(args: impl IntoIterator<Item = OsString>) -> anyhow::Res
     T::from_arg_matches(&with_file.with_context(|| format!("in {path:?}"))?).map_err(explain)
 }
 
+/// This program with the same settings, to `exec`.
+pub fn restart() -> io::Result<process::Command> {
+    let (mut args, mut program) = (env::args_os(), process::Command::new(env::current_exe()?));
+    program.arg0(args.next().unwrap_or_default()).args(args);
+    program.envs(PIPED.get().map(|text| (PIPED_VARIABLE, text)));
+    Ok(program)
+}
+
 /// Makes the file's values the flags' defaults.
 fn apply_file(command: &mut Command, path: &Path) -> anyhow::Result<()> {
-    let text = fs::read_to_string(path)?;
+    let text = env::var(PIPED_VARIABLE).or_else(|_| fs::read_to_string(path))?;
+    if !path.is_file() {
+        PIPED.get_or_init(|| text.clone());
+    }
     let table: Table = text.parse().map_err(|error: toml::de::Error| {
         let line = error.span().map_or(0, |span| text[..span.start].matches('\n').count()) + 1;
         anyhow!("line {line}: {}", error.message())

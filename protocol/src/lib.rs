@@ -8,6 +8,7 @@ pub mod dns;
 pub mod frame;
 mod key;
 pub mod message_file;
+pub mod pem_file;
 mod purge;
 mod refusal;
 mod reply;

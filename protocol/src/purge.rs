@@ -42,7 +42,16 @@ impl Purge<'_> {
 
     /// Whether the question, a record's owner, or a CNAME or DNAME target matches.
     pub fn covers(&self, message: &Message<'_>) -> bool {
-        Self::any_name(message, |name| self.matches(name))
+        self.may_cover(message.as_bytes()) && Self::any_name(message, |name| self.matches(name))
+    }
+
+    /// A quick test that needs no parsing: however a name is compressed, its first label is whole.
+    pub fn may_cover(&self, wire: &[u8]) -> bool {
+        let (Self::Name(name) | Self::Zone(name)) = self else { return true };
+        let label = &name.as_bytes()[..=name.as_bytes()[0].into()];
+        memchr::memchr_iter(label[0], wire).any(|at| {
+            wire.get(at..at + label.len()).is_some_and(|found| found.eq_ignore_ascii_case(label))
+        })
     }
 
     /// Whether `matches` holds for any of the names that a purge looks at.

@@ -34,6 +34,13 @@ impl Stats {
         self.shards.iter().chain([&self.process]).filter_map(|counters| counters.get(name)).sum()
     }
 
+    /// Index and segments, without the memory that an empty process has. `None` if nothing is held.
+    pub fn bytes_per_entry(&self) -> Option<f64> {
+        let (entries, bytes) =
+            (self.total("entries"), self.total("index_bytes") + self.total("segment_bytes"));
+        (entries > 0).then(|| bytes as f64 / entries as f64)
+    }
+
     pub(crate) fn read(body: &[u8]) -> Result<Self, FrameError> {
         let decoded = bincode::serde::decode_from_slice(body, encoding());
         decoded.map(|(stats, _)| stats).map_err(|_| FrameError::BadStats)

@@ -1,7 +1,7 @@
 //! Opens each address for TCP, and once per thread for UDP.
 
 use std::io;
-use std::net::{SocketAddr, UdpSocket};
+use std::net::{IpAddr, SocketAddr, UdpSocket};
 
 use anyhow::{Context, bail};
 use socket2::{Domain, Socket, Type};
@@ -35,16 +35,27 @@ pub fn bind(addresses: &[SocketAddr], threads: usize) -> anyhow::Result<Vec<List
 }
 
 pub fn refuse_loops(listeners: &[Listener], upstreams: &[SocketAddr]) -> anyhow::Result<()> {
+    let only_v6 = listeners.iter().any(|listener| listener.address.is_ipv4());
     for upstream in upstreams {
+        let ip = upstream.ip().to_canonical();
+        let is_local = ip.is_loopback() || source_for(*upstream).is_ok_and(|source| source == ip);
         let is_own = |&Listener { address, .. }: &Listener| {
-            let covers = address.ip().is_unspecified() && upstream.ip().is_loopback();
-            address == *upstream || (covers && address.port() == upstream.port())
+            let has_family = address.is_ipv4() == ip.is_ipv4() || (address.is_ipv6() && !only_v6);
+            let covers = address.ip().is_unspecified() && has_family && is_local;
+            address.port() == upstream.port() && (covers || address.ip().to_canonical() == ip)
         };
         if listeners.iter().any(is_own) {
             bail!("the upstream {upstream} is this proxy itself; give the resolver's address");
         }
     }
     Ok(())
+}
+
+/// The address that packets to `peer` would come from. None is sent.
+fn source_for(peer: SocketAddr) -> io::Result<IpAddr> {
+    let socket = Socket::new(Domain::for_address(peer), Type::DGRAM, None)?;
+    socket.connect(&peer.into())?;
+    Ok(UdpSocket::from(socket).local_addr()?.ip().to_canonical())
 }
 
 fn bind_one(address: SocketAddr, threads: usize, only_v6: bool) -> io::Result<Listener> {

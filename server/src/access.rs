@@ -6,7 +6,7 @@ use std::sync::{Arc, RwLock};
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use pith_protocol::token_file;
+use pith_protocol::{pem_file, token_file};
 use subtle::{Choice, ConstantTimeEq};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ServerConfig;
@@ -77,11 +77,12 @@ pub fn tls_acceptor(
         (None, None) => return Ok(None),
         _ => bail!("--tls-cert and --tls-key go together"),
     };
-    let chain: Result<Vec<_>, _> = CertificateDer::pem_file_iter(cert).and_then(Iterator::collect);
-    let chain = chain.with_context(|| format!("cannot read certificates from {cert:?}"))?;
-    ensure!(!chain.is_empty(), "{cert:?} holds no PEM certificate");
-    let private = PrivateKeyDer::from_pem_file(key)
-        .with_context(|| format!("cannot read a private key from {key:?}"))?;
+    let chain = pem_file::read(cert, "certificate", |pem| {
+        let chain: Vec<_> = CertificateDer::pem_slice_iter(pem).collect::<Result<_, _>>().ok()?;
+        Some(chain).filter(|chain| !chain.is_empty())
+    })?;
+    let private =
+        pem_file::read(key, "private key", |pem| PrivateKeyDer::from_pem_slice(pem).ok())?;
     #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds in seconds")]
     let config = ServerConfig::builder().with_no_client_auth().with_single_cert(chain, private);
     let config = config.with_context(|| format!("cannot use {cert:?} with {key:?}"))?;

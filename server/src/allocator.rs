@@ -6,7 +6,6 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::ffi::CStr;
 use std::os::unix::process::CommandExt;
-use std::process::Command;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 use std::{env, fmt};
@@ -85,9 +84,8 @@ impl Allocator {
             }
             return Ok(());
         }
-        let mut args = env::args_os();
-        let mut program = Command::new(env::current_exe()?);
-        program.arg0(args.next().unwrap_or_default()).args(args).env(Self::VARIABLE, self.name());
+        let mut program = pith_daemon::flags::restart()?;
+        program.env(Self::VARIABLE, self.name());
         program.envs(must_tell.then_some((MIMALLOC_THP, MIMALLOC_THP_OFF)));
         Err(program.exec())
             .with_context(|| format!("cannot restart under {self}; set {} instead", Self::VARIABLE))

@@ -18,6 +18,7 @@ pub mod redis;
 mod removal;
 mod sizing;
 pub mod snapshot;
+mod walk;
 
 use std::ffi::OsString;
 use std::process::ExitCode;

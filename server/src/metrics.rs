@@ -122,8 +122,8 @@ fn add_memory(stats: &Stats, metrics: &mut Metrics) {
     for (part, bytes) in parts {
         metrics.gauge("pith_memory_bytes", "Memory, by part.", &[("part", part)], bytes as f64);
     }
-    let each = (segments + index).checked_div(stats.total("entries")).unwrap_or(0);
-    metrics.gauge("pith_bytes_per_entry", "Segments and index, for each entry.", &[], each as f64);
+    let each = stats.bytes_per_entry().unwrap_or(0.0);
+    metrics.gauge("pith_bytes_per_entry", "Segments and index, for each entry.", &[], each);
 }
 
 fn add_shards(stats: &Stats, metrics: &mut Metrics) {

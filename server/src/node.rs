@@ -178,12 +178,21 @@ impl Node {
     }
 
     pub async fn stats(&self) -> Stats {
+        // The kernel walks the page tables for this, which takes too long for a core.
+        let counting = async { Ok(tokio::task::spawn_blocking(process::huge_page_bytes).await?) };
+        let huge_page_bytes = self.snapshots.detach(counting).await.unwrap_or(0);
+        let mut stats = self.quick_stats().await;
+        stats.process.insert("huge_page_bytes".into(), huge_page_bytes);
+        stats
+    }
+
+    /// All but `huge_page_bytes`.
+    pub async fn quick_stats(&self) -> Stats {
         let shards = self.run_on_each(|core| async move { core.shard().counters() }).await;
         let allocator = Allocator::current();
         let usage = allocator.usage();
         let process = [
             ("rss_bytes", process::resident_bytes()),
-            ("huge_page_bytes", process::huge_page_bytes()),
             ("cpu_micros", process::cpu_time().as_micros() as u64),
             ("uptime_seconds", self.clock.uptime().as_secs()),
             ("memory_limit_bytes", self.memory as u64),

@@ -44,7 +44,8 @@ impl Sizing {
             .max_connections
             .map_or((memory / 32 / each).clamp(128, 10_000), |count| count as usize);
         let backlog = (memory / 64 / shards).clamp(MIN_BACKLOG, 64 << 20);
-        let overhead = PROGRAM_BYTES + max_connections * each + shards * (CORE_BYTES + backlog);
+        let program = PROGRAM_BYTES + options.snapshot.buffer_bytes();
+        let overhead = program + max_connections * each + shards * (CORE_BYTES + backlog);
         let least = overhead + shards * Config::MIN_MEMORY;
         ensure!(
             memory >= least,

@@ -74,7 +74,6 @@ impl Symbols {
         all.sort_by_key(|symbol| !is_last(symbol));
 
         let mut table: Box<Self> = bytemuck::zeroed_box();
-        let code_of = |index| index + index / usize::from(AS_QUESTION) * 2;
         table.first_inner = code_of(all.partition_point(|symbol| is_last(symbol)));
         let mut by_length: Vec<_> = (0..).map(code_of).zip(&all).collect();
         by_length.sort_by_key(|(_, symbol)| symbol.len());
@@ -215,6 +214,11 @@ fn unpack_verbatim(mut len: u8, packed: &mut Reader<'_>, out: &mut Writer<'_>) {
     }
     out.u8(len);
     out.slice(packed.slice((len != 0).into()));
+}
+
+/// Leaves out the codes that would start with a marker.
+fn code_of(index: usize) -> usize {
+    index + index / usize::from(AS_QUESTION) * 2
 }
 
 /// A symbol's first eight bytes as a number.

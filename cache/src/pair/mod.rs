@@ -108,7 +108,9 @@ impl Shard {
         now: u32,
     ) -> Result<(), PairError> {
         self.note_expiry(key, expires_at, now);
-        self.write_pair(key, value, expires_at, now)
+        self.write_pair(key, value, expires_at, now)?;
+        self.events.puts += 1;
+        Ok(())
     }
 
     pub(crate) fn write_pair(
@@ -128,10 +130,7 @@ impl Shard {
             }
         };
         match entry {
-            Some(entry) => {
-                self.store_pair(key, entry, expires_at, now);
-                self.events.puts += 1;
-            }
+            Some(entry) => self.store_pair(key, entry, expires_at, now),
             // As if the write had come just before the purge that is running.
             None => _ = self.delete_pair(key, now),
         }

@@ -3,19 +3,14 @@
 use std::pin::Pin;
 use std::sync::Arc;
 
-use pith_cache::{Stored, Verdict};
+use pith_cache::Stored;
 use pith_protocol::{ErrorCode, Reply, Request, message_file};
 
 use crate::connection::FLUSH_AT;
 use crate::node::Node;
 use crate::removal::{self, Removal};
 use crate::snapshot;
-
-/// An export's cursor has the shard's index above the shard's own cursor.
-const CURSOR_BITS: u32 = 40;
-
-/// So that a reply comes soon even where a namespace has few entries.
-const SLICES_PER_REPLY: usize = 256;
+use crate::walk::walk;
 
 /// The reply to come, or `None` if the request is not such a job.
 pub fn start(
@@ -52,32 +47,14 @@ pub fn start(
 
 /// Some of a namespace's fresh answers, and the cursor after them.
 async fn export(node: &Node, wanted: u32, cursor: u64) -> (u64, Vec<u8>) {
-    let (index, mut position) =
-        ((cursor >> CURSOR_BITS) as usize, cursor & ((1 << CURSOR_BITS) - 1));
     let mut messages = Vec::new();
-    if index >= node.shard_count() {
-        return (0, messages);
-    }
-    for _ in 0..SLICES_PER_REPLY {
-        let now = node.clock.seconds();
-        let next = node.lock(index).walk(position, now, |stored| {
-            if let Stored::Answer { namespace, message, as_of } = stored
-                && (namespace, as_of) == (wanted, now)
-            {
-                message_file::write(message, &mut messages);
-            }
-            Verdict::Keep
-        });
-        match next {
-            Some(next) => position = next,
-            None => {
-                return (((index as u64 + 1) % node.shard_count() as u64) << CURSOR_BITS, messages);
-            }
+    let next = walk(node, cursor, |stored, now| {
+        if let Stored::Answer { namespace, message, as_of } = stored
+            && (namespace, as_of) == (wanted, now)
+        {
+            message_file::write(message, &mut messages);
         }
-        if messages.len() >= FLUSH_AT {
-            break;
-        }
-        tokio::task::yield_now().await;
-    }
-    ((index as u64) << CURSOR_BITS | position, messages)
+        messages.len() >= FLUSH_AT
+    });
+    (next.await, messages)
 }

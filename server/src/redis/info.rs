@@ -37,7 +37,7 @@ pub fn start(node: &Arc<Node>, args: Args<'_>) -> Next {
 }
 
 async fn sections(node: &Node) -> [String; SECTIONS.len()] {
-    let stats = node.stats().await;
+    let stats = node.quick_stats().await;
     let figures = |names: &[(&str, &[&str])]| -> String {
         let sum = |parts: &[&str]| parts.iter().map(|part| stats.total(part)).sum::<u64>();
         names.iter().map(|(name, parts)| format!("{name}:{}\n", sum(parts))).collect()

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use pith_cache::{Stored, Verdict};
+use pith_cache::Stored;
 
 use super::command::{Error, integer, is};
 use super::glob::Glob;
@@ -10,12 +10,7 @@ use super::reply::{self, Reply, Version};
 use super::request::Args;
 use crate::connection::{FLUSH_AT, Next};
 use crate::node::Node;
-
-/// A cursor has the shard's index above the shard's own cursor.
-const POSITION_BITS: u32 = 40;
-
-/// So that a reply comes soon even where a database has few of the entries.
-const SLICES_PER_REPLY: usize = 256;
+use crate::walk::walk;
 
 struct Scan {
     database: u8,
@@ -45,31 +40,20 @@ pub fn start(node: &Arc<Node>, database: u8, mut args: Args<'_>) -> Result<Next,
 
 impl Scan {
     async fn reply(&self, node: &Node, cursor: u64) -> Vec<u8> {
-        let mut index = (cursor >> POSITION_BITS) as usize;
-        let mut position = cursor & ((1 << POSITION_BITS) - 1);
         let (mut keys, mut found, mut seen) = (Vec::new(), 0, 0);
-        for _ in 0..SLICES_PER_REPLY {
-            if index >= node.shard_count() || seen >= self.count || keys.len() >= FLUSH_AT {
-                break;
-            }
-            let next = node.lock(index).walk(position, node.clock.seconds(), |stored| {
-                if let Stored::Pair { database, key, .. } = stored
-                    && database == self.database
-                {
-                    seen += 1;
-                    if self.wants(key) {
-                        found += 1;
-                        Reply::Bulk(key).write(Version::Resp2, &mut keys);
-                    }
+        let next = walk(node, cursor, |stored, _| {
+            if let Stored::Pair { database, key, .. } = stored
+                && database == self.database
+            {
+                seen += 1;
+                if self.wants(key) {
+                    found += 1;
+                    Reply::Bulk(key).write(Version::Resp2, &mut keys);
                 }
-                Verdict::Keep
-            });
-            (index, position) = next.map_or((index + 1, 0), |next| (index, next));
-            tokio::task::yield_now().await;
-        }
-        let is_over = index >= node.shard_count();
-        let cursor = if is_over { 0 } else { (index as u64) << POSITION_BITS | position };
-        let cursor = cursor.to_string();
+            }
+            seen >= self.count || keys.len() >= FLUSH_AT
+        });
+        let cursor = next.await.to_string();
         let head = [Reply::Array(2), Reply::Bulk(cursor.as_bytes()), Reply::Array(found)];
         [reply::encode(head), keys].concat()
     }

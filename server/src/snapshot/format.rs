@@ -23,7 +23,7 @@ const VERSION: u32 = 1;
 
 /// A block ends with the record that takes it past this.
 pub const BLOCK_BYTES: usize = 60 << 10;
-const MAX_PAYLOAD: usize = 192 << 10;
+pub(super) const MAX_PAYLOAD: usize = 192 << 10;
 const HEAD: usize = 20;
 
 const _: () = assert!(BLOCK_BYTES + record::MAX_LEN <= MAX_PAYLOAD);

@@ -46,7 +46,7 @@ pub fn read(mut input: impl Read) -> impl Iterator<Item = io::Result<Record>> {
         if let Err(error) = input.by_ref().take(RECORD as u64).read_to_end(&mut bytes) {
             return Some(Err(error));
         }
-        if std::mem::take(&mut is_first) && bytes.iter().zip(MAGIC).any(|(&a, b)| a != b) {
+        if std::mem::take(&mut is_first) && is_foreign(&bytes) {
             let text = "it is not a journal of this pithd; move it away, and the snapshot with it";
             return Some(Err(io::Error::new(ErrorKind::InvalidData, text)));
         }
@@ -54,6 +54,14 @@ pub fn read(mut input: impl Read) -> impl Iterator<Item = io::Result<Record>> {
         let id = u64::from_be_bytes(*bytes[MAGIC.len()..].first_chunk()?);
         Some(Ok(Record { id, removal: decode(&bytes) }))
     })
+}
+
+/// Whether a file that starts so is something else than a journal, even a damaged one.
+fn is_foreign(start: &[u8]) -> bool {
+    let mended = [&MAGIC, start.get(MAGIC.len()..).unwrap_or_default()].concat();
+    // A loss of power during the first append can leave zeros.
+    start.iter().zip(MAGIC).any(|(&byte, magic)| byte != magic && byte != 0)
+        && mended.try_into().ok().and_then(|mended| decode(&mended)).is_none()
 }
 
 pub fn encode(id: u64, removal: &Removal) -> Vec<u8> {

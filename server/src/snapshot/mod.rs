@@ -50,6 +50,13 @@ pub(crate) struct SnapshotOptions {
     snapshot_interval: Duration,
 }
 
+impl SnapshotOptions {
+    /// The most memory that a save or a load takes.
+    pub fn buffer_bytes(&self) -> usize {
+        self.snapshot.as_ref().map_or(0, |_| (BLOCKS_IN_FLIGHT + 2) * format::MAX_PAYLOAD)
+    }
+}
+
 pub(crate) struct Snapshots {
     main: Handle,
     /// `None` without `--snapshot`.

@@ -136,8 +136,8 @@ impl State {
         };
         let (state, began) = (Arc::clone(&self), Instant::now());
         let written = spawn_blocking(move || {
-            let is_cancelled = || !is_last && state.is_stopping.load(Relaxed);
-            let size = save::write(&node, &state.files, shown.last_id, is_cancelled)?;
+            let is_stopping = || state.is_stopping.load(Relaxed);
+            let size = save::write(&node, &state.files, shown.last_id, is_last, is_stopping)?;
             if let Err(error) = state.journal.blocking_lock().forget_until(shown) {
                 warn!(%error, "cannot shorten the journal");
             }

@@ -121,3 +121,16 @@ fn a_load_leaves_out_exactly_what_a_purge_covers() {
         assert_eq!(removed.covers(stored, &mut Parser::new()), want, "{target:?}");
     }
 }
+
+#[test]
+fn a_journal_with_a_damaged_start_is_told_from_another_file() {
+    let read = |bytes: &[u8]| {
+        journal::read(bytes).map(|record| record.map(|r| r.removal).ok()).collect::<Vec<_>>()
+    };
+    let mut flipped = journal::encode(1, &Removal::Flush(None));
+    flipped[2] ^= 4;
+    assert_eq!(read(&[0; 100]), []);
+    assert_eq!([read(&[0; 280]), read(&flipped)], [[Some(None)], [Some(None)]]);
+    assert_eq!(read(&b"pithjnl2".repeat(35)), [None]);
+    assert_eq!(read(b"my notes"), [None]);
+}

@@ -43,9 +43,11 @@ fn a_config_file_is_enough_and_sigterm_ends_it_cleanly() {
 fn a_bad_setting_gets_one_line_that_names_it() {
     let (own, taken) = (free_address().to_string(), UdpSocket::bind(free_address()).unwrap());
     let taken = taken.local_addr().unwrap().to_string();
+    let anywhere = own.replace("127.0.0.1", "0.0.0.0");
     for (args, want) in [
         (&["--listen", &taken][..], "in use"),
         (&["--listen", &own, "--upstream", &own], "this proxy itself"),
+        (&["--listen", &anywhere, "--upstream", &own], "this proxy itself"),
         (&["--upstream", "resolver.test"], "give an IP address"),
         (&["--allow", "10.0.0.0/33"], "a network such as"),
         (&["--add-subnet", "33,56"], "up to 32 bits"),

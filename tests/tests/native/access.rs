@@ -6,7 +6,7 @@ use std::path::Path;
 use pith_protocol::{ErrorCode, Hello, Reply, Request, message_file};
 use pith_tests::messages::numbered;
 use pith_tests::raw::{Raw, encode};
-use pith_tests::{Daemon, wait_until};
+use pith_tests::{Daemon, Finished, run, wait_until};
 use rustix::process::Signal;
 
 fn write(directory: &Path, name: &str, content: impl AsRef<[u8]>) -> String {
@@ -115,5 +115,29 @@ fn tls_carries_the_protocol_only_for_a_client_that_trusts_the_certificate() {
     for (args, cause) in failures {
         let finished = server.pith(args);
         assert!(finished.code == Some(2) && finished.stderr.contains(cause), "{finished:?}");
+    }
+}
+
+#[test]
+fn a_pem_file_may_start_with_a_byte_order_mark_and_a_damaged_one_is_never_quoted() {
+    let directory = tempfile::tempdir().unwrap();
+    let ours = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    let (key_text, saved) = (ours.signing_key.serialize_pem(), |pem: &str| {
+        format!("\u{FEFF}{}", pem.replace('\n', "\r\n"))
+    });
+    let cert = write(directory.path(), "cert.pem", saved(&ours.cert.pem()));
+    let key = write(directory.path(), "key.pem", saved(&key_text));
+    let server = Daemon::pithd(&["--tls-cert", &cert, "--tls-key", &key]);
+    server.pith(["ping", "--tls-ca", &cert]).success();
+
+    for newline in [" ", "\\n"] {
+        let flat = write(directory.path(), "flat.pem", key_text.replace('\n', newline));
+        for Finished { code, stderr, .. } in [
+            run(&mut Daemon::pithd_command(&["--tls-cert", &cert, "--tls-key", &flat])),
+            run(&mut Daemon::pithd_command(&["--tls-cert", &flat, "--tls-key", &key])),
+            server.pith(["ping", "--tls-ca", &flat]),
+        ] {
+            assert!(code > Some(0) && stderr.trim_end().ends_with("a line of its own"), "{stderr}");
+        }
     }
 }

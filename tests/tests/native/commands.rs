@@ -1,6 +1,7 @@
 //! What the `pith` command prints, and how it exits.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 
 use pith_protocol::dns::{Edns, Flags, Section, option, rtype};
 use pith_protocol::{Key, message_file};
@@ -90,4 +91,32 @@ fn a_failed_export_leaves_the_old_file() {
     server.stop(rustix::process::Signal::TERM);
     assert_eq!(server.pith(["export", path(&file)]).code, Some(2));
     assert_eq!(fs::read(&file).unwrap(), before);
+}
+
+#[test]
+fn an_export_keeps_the_file_s_mode_and_names_the_file_that_it_cannot_write() {
+    let (server, file) = (Daemon::pithd(&[]), file_of(&[numbered(1, 600).1], &[]));
+    server.pith(["import", path(&file)]).success();
+    fs::set_permissions(&file, fs::Permissions::from_mode(0o662)).unwrap();
+    server.pith(["export", path(&file)]).success();
+    assert_eq!(fs::metadata(&file).unwrap().permissions().mode() & 0o777, 0o662);
+    assert!(!server.pith(["export", "/dev/stdout"]).success().contains("exported"));
+    assert!(server.pith(["export", "/dev/full"]).stderr.contains(r#"cannot write "/dev/full""#));
+}
+
+#[test]
+fn a_purge_that_would_not_do_what_it_seems_to_is_refused() {
+    let server = Daemon::pithd(&[]);
+    server.pith(["import", path(&file_of(&[numbered(1, 600).1], &[]))]).success();
+    for (args, cause) in [
+        (&["--namespace", "3", "purge", "--all"][..], "every namespace"),
+        (&["purge", "--all", "--namespace", "0"], "every namespace"),
+        (&["purge", "--name", "n1.test,n2.test"], "not a list"),
+        (&["purge", "--name", "n1.test n2.test"], "not a list"),
+        (&["purge", "--zone", "http://n1.test/"], "or a URL"),
+    ] {
+        let finished = server.pith(args);
+        assert!(finished.code == Some(2) && finished.stderr.contains(cause), "{finished:?}");
+    }
+    assert_eq!(server.pith(["purge", "--json", "--name", " N1.test \r"]).json()["removed"], 1);
 }

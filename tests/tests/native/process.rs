@@ -126,3 +126,26 @@ fn running_out_of_file_descriptors_does_not_stop_it() {
     drop(crowd);
     wait_until("it accepts again", || server.pith(["ping"]).code == Some(0));
 }
+
+/// `pithd` with its two arguments, under a shell that gives it what `redirected` says.
+fn under_bash(redirected: &str, args: [&str; 2]) -> Daemon {
+    let script = format!(r#"exec "$0" --listen 127.0.0.1:0 --shards 1 "$@" {redirected}"#);
+    Daemon::start(Command::new("bash").args(["-c", &script]).arg(binary("pithd")).args(args))
+}
+
+#[test]
+fn a_piped_config_holds_under_each_allocator() {
+    for allocator in ["mimalloc", "jemalloc", "system"] {
+        let server =
+            under_bash("--config <(echo max-connections = 77)", ["--allocator", allocator]);
+        assert_eq!(server.stat("connection_limit"), 77);
+    }
+}
+
+#[test]
+fn a_log_that_cannot_be_written_stops_nothing() {
+    let directory = tempfile::tempdir().unwrap();
+    let snapshot = directory.path().join("snapshot");
+    let mut server = under_bash("2>/dev/full", ["--snapshot", snapshot.to_str().unwrap()]);
+    assert!(server.stop(Signal::TERM).success() && snapshot.exists());
+}

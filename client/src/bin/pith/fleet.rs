@@ -27,10 +27,17 @@ pub struct Target {
     all: bool,
 }
 
-/// A wildcard would match next to nothing, and the purge would seem to have worked.
+/// A wildcard, a list or a URL would match next to nothing, and the purge would seem to have worked.
 fn parse_name(text: &str) -> Result<NameBuf, String> {
     if text.contains('*') {
         return Err(r"there are no wildcards; --zone example.com covers every name under it, and \042 is a literal *".into());
+    }
+    let text = text.trim();
+    if let Some(odd) = text.chars().find(|&c| c.is_ascii_whitespace() || matches!(c, ',' | ':')) {
+        return Err(format!(
+            r"give one name, not a list or a URL; \{:03} is a literal {odd:?}",
+            odd as u8
+        ));
     }
     text.parse().map_err(|error| format!("{error}"))
 }

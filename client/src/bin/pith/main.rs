@@ -11,7 +11,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use clap::{Parser, Subcommand};
+use anyhow::ensure;
+use clap::parser::ValueSource;
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 use pith_client::{Client, Config, Security};
 
 use crate::output::Output;
@@ -33,8 +35,9 @@ struct Options {
     json: bool,
 
     /// How long a node may take over one request. Connecting may take as long again, or 2 s
-    #[arg(long, global = true, value_name = "TIME", default_value = "3s", value_parser = humantime::parse_duration)]
-    timeout: Duration,
+    /// [default: 3s, or 10m for a purge or a snapshot]
+    #[arg(long, global = true, value_name = "TIME", value_parser = humantime::parse_duration)]
+    timeout: Option<Duration>,
 
     #[command(flatten)]
     security: Security,
@@ -67,12 +70,14 @@ enum Command {
     Snapshot,
 }
 
+const TIMEOUT: Duration = Duration::from_secs(3);
+
 /// 1 is a miss.
 const FAILURE: u8 = 2;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    run(Options::parse()).await.unwrap_or_else(|error| {
+    run(Options::command().get_matches()).await.unwrap_or_else(|error| {
         // A reader such as `head` may stop early.
         if error
             .downcast_ref::<std::io::Error>()
@@ -84,9 +89,16 @@ async fn main() -> ExitCode {
     })
 }
 
-async fn run(options: Options) -> anyhow::Result<ExitCode> {
+async fn run(matches: ArgMatches) -> anyhow::Result<ExitCode> {
+    let options = Options::from_arg_matches(&matches)?;
+    ensure!(
+        !matches!(options.command, Command::Purge(_))
+            || matches.value_source("namespace") != Some(ValueSource::CommandLine),
+        "a purge covers every namespace; leave out --namespace"
+    );
     let mut config = Config::new(&options.server).secured(&options.security)?;
-    config.deadline = options.timeout;
+    config.deadline = options.timeout.unwrap_or(TIMEOUT);
+    config.job_deadline = options.timeout.unwrap_or(config.job_deadline);
     let (client, output) = (Client::connect(config).await?, Output { json: options.json });
     match options.command {
         Command::Get(question) => {

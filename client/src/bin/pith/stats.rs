@@ -53,16 +53,8 @@ fn totals(stats: &Stats) -> Value {
     fields["shards"] = json!(stats.shards.len());
     fields["version"] = json!(stats.version);
     fields["allocator"] = json!(stats.allocator);
-    fields["bytes_per_entry"] = json!(bytes_per_entry(stats));
+    fields["bytes_per_entry"] = json!(stats.bytes_per_entry());
     fields
-}
-
-/// Index and segments, without the memory that an empty process has.
-fn bytes_per_entry(stats: &Stats) -> Option<f64> {
-    let entries = stats.total("entries");
-    (entries > 0).then(|| {
-        (stats.total("index_bytes") + stats.total("segment_bytes")) as f64 / entries as f64
-    })
 }
 
 fn headline(stats: &Stats) -> String {
@@ -70,7 +62,7 @@ fn headline(stats: &Stats) -> String {
         ["entries", "hits", "stale_hits", "misses"].map(|name| stats.total(name));
     let mut text = format!("{} entries", HumanCount(entries));
     // Below this, the figure is mostly the empty index.
-    if let Some(bytes) = bytes_per_entry(stats).filter(|_| entries >= 100_000) {
+    if let Some(bytes) = stats.bytes_per_entry().filter(|_| entries >= 100_000) {
         text += &format!(" at {bytes:.1} bytes each");
     }
     text += &format!(

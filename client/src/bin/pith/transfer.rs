@@ -1,16 +1,18 @@
 //! `pith import` and `pith export`
 
 use std::collections::BTreeMap;
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, BufReader, Read, Write};
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use pith_client::{Client, Error};
 use pith_protocol::dns::{Header, Name, Parser, Question};
 use pith_protocol::{Key, Refusal, message_file};
 use serde_json::json;
+use tempfile::NamedTempFile;
+use tokio::signal::unix::{SignalKind, signal};
 
 use crate::output::{Output, progress};
 
@@ -104,35 +106,63 @@ pub async fn export(
     output: Output,
 ) -> anyhow::Result<()> {
     let context = || format!("cannot write {path:?}");
-    if path == "-" {
+    if path == "-" || path == "/dev/stdout" {
         ensure!(!output.json, "--json and an export to standard output would mix");
-        return copy(client, namespace, &mut io::stdout()).await.map(drop);
+        return copy(client, namespace, &mut io::stdout(), path).await.map(drop);
     }
-    let count = if fs::metadata(path).is_ok_and(|existing| !existing.is_file()) {
-        copy(client, namespace, &mut File::create(path).with_context(context)?).await?
+    let existing = fs::metadata(path).ok();
+    let count = if existing.as_ref().is_some_and(|existing| !existing.is_file()) {
+        copy(client, namespace, &mut File::create(path).with_context(context)?, path).await?
     } else {
-        let target =
-            fs::canonicalize(path).or_else(|_| std::path::absolute(path)).with_context(context)?;
-        let mode = fs::metadata(path)
-            .map_or(Permissions::from_mode(0o666), |existing| existing.permissions());
-        let file = tempfile::Builder::new()
-            .permissions(mode)
-            .tempfile_in(target.parent().with_context(context)?);
-        let mut file = file.with_context(context)?;
-        let count = copy(client, namespace, &mut file).await?;
-        file.persist(target).with_context(context)?;
+        // Caught from before the temporary file is made, so that it is never left behind.
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let mut file = Replacement::begin(path, existing).with_context(context)?;
+        let count = tokio::select! {
+            count = copy(client, namespace, &mut file.temporary, path) => count?,
+            _ = interrupt.recv() => bail!("the export was interrupted, so {path:?} is as it was"),
+        };
+        file.commit().with_context(context)?;
         count
     };
     Ok(output.print(&format!("exported {count} responses"), json!({ "exported": count }))?)
 }
 
-async fn copy(client: &Client, namespace: u32, file: &mut impl Write) -> anyhow::Result<u64> {
+struct Replacement {
+    temporary: NamedTempFile,
+    target: PathBuf,
+}
+
+impl Replacement {
+    fn begin(path: &Path, existing: Option<Metadata>) -> io::Result<Self> {
+        let target = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+        let kept = existing.map(|existing| existing.permissions());
+        let temporary = tempfile::Builder::new()
+            .permissions(kept.clone().unwrap_or(Permissions::from_mode(0o666)))
+            .tempfile_in(target.parent().unwrap_or(&target))?;
+        // The umask is for new files only.
+        kept.map(|kept| temporary.as_file().set_permissions(kept)).transpose()?;
+        Ok(Self { temporary, target })
+    }
+
+    fn commit(self) -> io::Result<()> {
+        self.temporary.as_file().sync_all()?;
+        Ok(self.temporary.persist(self.target).map(drop)?)
+    }
+}
+
+async fn copy(
+    client: &Client,
+    namespace: u32,
+    file: &mut impl Write,
+    path: &Path,
+) -> anyhow::Result<u64> {
+    let context = || format!("cannot write {path:?}");
     let (mut export, bar) =
         (client.export(namespace)?, progress(None, "{spinner} {human_pos} responses, {elapsed}"));
     while let Some(part) = export.next_part().await? {
-        file.write_all(&part)?;
+        file.write_all(&part).with_context(context)?;
         bar.inc(message_file::messages(&part).count() as u64);
     }
-    file.flush()?;
+    file.flush().with_context(context)?;
     Ok(bar.position())
 }
