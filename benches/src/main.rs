@@ -2,6 +2,7 @@
 
 mod calls;
 mod check;
+mod commands;
 mod cores;
 mod fleet;
 mod ladder;
@@ -60,6 +61,8 @@ enum Command {
     Calls(Job<calls::Options>),
     /// The time that pithd takes to load a snapshot, against Redis
     Restart(Job<restart::Options>),
+    /// pith import, export, snapshot and purge, against redis-cli. Needs `pith` beside this program
+    Commands(Job<commands::Options>),
     /// Be pithd
     #[command(hide = true)]
     Pithd(Daemon),
@@ -111,6 +114,7 @@ fn main() -> Result<ExitCode> {
         Command::Sidecar(job) => job.run(sidecar::run),
         Command::Calls(job) => job.run(calls::run),
         Command::Restart(job) => job.run(restart::run),
+        Command::Commands(job) => job.run(commands::run),
         Command::Pithd(daemon) => return Ok(pith_server::main(daemon.args())),
         Command::Proxy(daemon) => return Ok(pith_proxy::main(daemon.args())),
         Command::Rung { job } => ladder::rung::serve(&job),

@@ -1,7 +1,5 @@
 //! The time from starting a server until it has loaded its snapshot: `pithd` against Redis.
 
-use std::path::Path;
-use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -13,11 +11,9 @@ use pith_protocol::Stats;
 use tokio::task::JoinSet;
 
 use crate::results::{Results, Table};
-use crate::servers::{Server, free_address};
+use crate::servers::{FILES, SAVING, Server};
 use crate::workload::{Source, parse_count};
 
-const NAMES: [&str; 2] = ["pithd", "Redis"];
-const FILES: [&str; 2] = ["snapshot", "dump.rdb"];
 const TIME: &str = "seconds";
 const IN_FLIGHT: usize = 1000;
 const POLL: Duration = Duration::from_millis(10);
@@ -37,10 +33,9 @@ pub struct Options {
 pub fn run(options: &Options) -> Result<Results> {
     let answers = options.source.load_at_least(options.entries, options.entries)?;
     let directory = tempfile::tempdir()?;
-    let memory = ((answers.mean_len() + 64.0) * answers.len() as f64) as usize + (64 << 20);
-    let start = |side| start(side, directory.path(), memory);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let answers = &*Box::leak(Box::new(answers));
+    let start = |side| Server::saving(side, directory.path(), answers);
     let saved =
         [runtime.block_on(fill_pithd(start(0)?, answers))?, fill_redis(start(1)?, answers)?];
 
@@ -52,34 +47,21 @@ pub fn run(options: &Options) -> Result<Results> {
             _ => loaded_by_redis(&server)?,
         };
         let seconds = started.elapsed().as_secs_f64();
-        ensure!(loaded == saved[side], "{} loaded {loaded} of {}", NAMES[side], saved[side]);
+        ensure!(loaded == saved[side], "{} loaded {loaded} of {}", SAVING[side], saved[side]);
         let megabytes = directory.path().join(FILES[side]).metadata()?.len() as f64 / 1e6;
         table.add(
-            NAMES[side],
+            SAVING[side],
             [(TIME, seconds), ("entries", loaded as f64), ("file MB", megabytes)],
         );
     }
-    let [ours, theirs] = NAMES.map(|name| table.rounds(name, TIME).to_vec());
+    let [ours, theirs] = SAVING.map(|name| table.rounds(name, TIME).to_vec());
     for (ours, theirs) in ours.iter().zip(theirs) {
-        table.add(NAMES[0], [("share of Redis's time", ours / theirs)]);
+        table.add(SAVING[0], [("share of Redis's time", ours / theirs)]);
     }
     let facts = vec![options.source.fact(), ("entries", count(answers.len() as u64))];
     let notes =
         vec!["Each server has one CPU, and its file in the page cache. Neither compresses it."];
     Ok(Results { tables: vec![table], notes, ..Results::new("Warm restart", facts) })
-}
-
-fn start(side: usize, directory: &Path, memory: usize) -> Result<Server> {
-    let (address, mut command) = (free_address()?, Command::new("redis-server"));
-    if side == 0 {
-        command = Command::new(std::env::current_exe()?);
-        command.env_clear().args(["pithd", "--listen", &address.to_string(), "--shards", "1"]);
-        command.args(["--memory", &memory.to_string(), "--snapshot", FILES[0]]);
-    } else {
-        command.args(["--bind", "127.0.0.1", "--port", &address.port().to_string()]);
-        command.args(["--save", "", "--rdbcompression", "no"]);
-    }
-    Server::peer(command.current_dir(directory), address)
 }
 
 async fn connect(server: &Server) -> Result<Client> {

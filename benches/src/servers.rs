@@ -1,15 +1,21 @@
 //! Starts the servers that are measured over sockets, all on one CPU that the caller does not use.
 
 use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use pith_loadgen::process::{Process, set_cpus_apart};
+use pith_loadgen::traffic::Answers;
 use pith_server::allocator::Allocator;
 
 const ANY_PORT: &str = "127.0.0.1:0";
 const START_TIME: Duration = Duration::from_secs(10);
+
+/// The two sides of [`Server::saving`], and the file that each writes.
+pub const SAVING: [&str; 2] = ["pithd", "Redis"];
+pub const FILES: [&str; 2] = ["snapshot", "dump.rdb"];
 
 pub struct Server {
     pub process: Process,
@@ -37,6 +43,28 @@ impl Server {
         // It would load a dump.rdb that it found.
         let directory = tempfile::tempdir()?;
         Self::peer(command.current_dir(&directory), address)
+    }
+
+    /// A server with room for `answers`, which saves to `directory` when it is told to.
+    pub fn saving(side: usize, directory: &Path, answers: &Answers) -> Result<Self> {
+        let memory = ((answers.mean_len() + 64.0) * answers.len() as f64) as usize + (64 << 20);
+        let (address, mut command) = (free_address()?, Command::new("redis-server"));
+        if side == 0 {
+            command = this_program("pithd")?;
+            command.args(["--listen", &address.to_string(), "--shards", "1"]);
+            command.args(["--memory", &memory.to_string(), "--snapshot", FILES[0]]);
+        } else {
+            command.args(["--bind", "127.0.0.1", "--port", &address.port().to_string()]);
+            command.args([
+                "--save",
+                "",
+                "--rdbcompression",
+                "no",
+                "--repl-diskless-sync-delay",
+                "0",
+            ]);
+        }
+        Self::peer(command.current_dir(directory), address)
     }
 
     /// Starts a program that will listen on `address`, and waits until it does.

@@ -111,3 +111,11 @@ fn the_sidecar_and_the_client_are_measured_beside_their_peers() {
         assert!(rates.len() == 2 && rates.iter().all(|&rate| rate > 0.0), "{words}: {rates:?}");
     }
 }
+
+#[test]
+#[ignore = "needs Redis"]
+fn a_restart_and_the_commands_are_timed_beside_redis() {
+    assert_eq!(column(&run("restart --entries 1k --rounds 1", &[]), 0, "entries"), [1000.0; 2]);
+    let ratios = column(&run("commands --entries 1k --rounds 1", &[]), 0, "times as fast");
+    assert!(ratios.len() == 4 && ratios.iter().all(|&ratio| ratio > 0.0), "{ratios:?}");
+}

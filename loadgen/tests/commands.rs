@@ -306,8 +306,8 @@ fn compare_names_the_peers_that_it_did_not_find() {
 #[ignore = "needs redis-server, valkey-server and memcached"]
 fn compare_measures_every_row_on_every_peer() {
     let every_row = "memory,put,get,multi-get,get-32,get-1000,round-trip,overwrite,resolve,evict,tail-quiet,tail-purge,tail-snapshot,tail-evict,tail-growth";
-    for (form, rows) in [("native", every_row), ("unbound", "memory,put,get,multi-get,round-trip")]
-    {
+    let some = "memory,put,get,multi-get,round-trip";
+    for (form, rows) in [("native", every_row), ("unbound", some), ("native --tls", some)] {
         let flags = "--entries 20000 --rounds 1 --duration 100ms --rate 2000 --evict-memory 24MiB";
         let compare = json(&mut loadgen(&format!("compare {flags} --form {form} --rows {rows}")));
         assert_eq!(compare["not_found"], serde_json::json!([]));

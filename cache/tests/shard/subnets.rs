@@ -223,3 +223,15 @@ fn a_walk_restores_to_a_shard_that_answers_alike() {
         assert_eq!((got.answer, got.stale), (want.answer, want.stale), "{asker}");
     }
 }
+
+#[test]
+fn many_deletes_during_a_restore_keep_few_other_entries_out() {
+    let (mut shard, wire) = (roomy_shard(), Response::plain(www(), 300).wire());
+    let (asked, in_namespace) = (www(), |key, namespace| Key { namespace, ..key });
+    shard.begin_restore();
+    (0..500_000).for_each(|namespace| _ = shard.delete(&in_namespace(asked, namespace), NOW));
+    let restored = (500_000..510_000).filter(|&namespace| {
+        shard.restore(shard.prepare(&in_namespace(asked, namespace)), &wire, NOW, NOW).unwrap()
+    });
+    assert!(restored.count() > 9900);
+}

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use pith_server::allocator::Allocator;
 
-use super::{Server, Target, slabs};
+use super::{Server, Target, certificate, slabs};
 use crate::dialect::Form;
 use crate::driver::Endpoint;
 use crate::process::{self, Process};
@@ -31,6 +31,8 @@ pub struct Setup<'a> {
     pub allocator: Option<Allocator>,
     /// Give pithd a snapshot file.
     pub snapshots: bool,
+    /// Serve over TLS, which the floor and pith's Redis listener cannot.
+    pub tls: bool,
     /// More flags for pithd.
     pub flags: Vec<String>,
 }
@@ -46,6 +48,7 @@ impl<'a> Setup<'a> {
             shards: 1,
             allocator: None,
             snapshots: false,
+            tls: false,
             flags,
         }
     }
@@ -66,9 +69,13 @@ impl Server {
     pub fn start(target: Target, setup: &Setup<'_>) -> Result<Self> {
         let cpus = process::set_cpus_apart(setup.shards)?;
         // Redis loads any dump that it finds, so it too needs an empty directory.
-        let has_files = setup.snapshots || matches!(target, Target::Redis | Target::Valkey);
+        let has_files =
+            setup.snapshots || setup.tls || matches!(target, Target::Redis | Target::Valkey);
         let directory = has_files.then(tempfile::tempdir).transpose()?;
         let path = directory.as_ref().map_or(Path::new("/"), |directory| directory.path());
+        if setup.tls {
+            certificate::write(path)?;
+        }
         let started = match target.program() {
             Some(program) => start_peer(target, program, setup, path, cpus),
             None => start_own(target, setup, path, cpus),
@@ -101,6 +108,10 @@ fn start_own(
         if is_unbound {
             command.args(["--redis-listen", ANY_PORT]);
         }
+        if setup.tls {
+            command.arg("--tls-cert").arg(directory.join(certificate::CHAIN));
+            command.arg("--tls-key").arg(directory.join(certificate::KEY));
+        }
         if setup.snapshots {
             command.arg("--snapshot").arg(directory.join("snapshot"));
         }
@@ -112,7 +123,8 @@ fn start_own(
         word.and_then(|word| word.parse::<SocketAddr>().ok())
             .with_context(|| format!("it printed {line:?}"))
     };
-    let mut server = Server::new(target, Endpoint::native(address("native=")?))?;
+    let endpoint = Endpoint::native(address("native=")?);
+    let mut server = Server::new(target, secured(endpoint, setup, directory)?)?;
     if is_unbound {
         server.endpoint = Endpoint::plain(address("redis=")?);
     }
@@ -136,9 +148,10 @@ fn start_peer(
     }
     let mut process = Process::spawn(command.current_dir(directory).stdout(Stdio::null()), cpus)?;
     let deadline = Instant::now() + START_TIME;
+    let endpoint = secured(Endpoint::plain(address), setup, directory)?;
     let mut server = loop {
         process.ensure_running()?;
-        match Server::new(target, Endpoint::plain(address)) {
+        match Server::new(target, endpoint.clone()) {
             Err(_) if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(10)),
             other => break other?,
         }
@@ -150,8 +163,22 @@ fn start_peer(
     Ok(Server { process: Some(process), ..server })
 }
 
+fn secured(endpoint: Endpoint, setup: &Setup<'_>, directory: &Path) -> Result<Endpoint> {
+    if setup.tls { certificate::trusting(directory, endpoint) } else { Ok(endpoint) }
+}
+
 fn configure_redis(command: &mut Command, address: SocketAddr, setup: &Setup<'_>) {
-    command.args(["--bind", &address.ip().to_string(), "--port", &address.port().to_string()]);
+    let port = address.port().to_string();
+    command.args([
+        "--bind",
+        &address.ip().to_string(),
+        "--port",
+        if setup.tls { "0" } else { &port },
+    ]);
+    if setup.tls {
+        command.args(["--tls-port", &port, "--tls-auth-clients", "no"]);
+        command.args(["--tls-cert-file", certificate::CHAIN, "--tls-key-file", certificate::KEY]);
+    }
     command.args(["--save", "", "--appendonly", "no", "--rdbcompression", "no"]);
     command.args(["--tcp-backlog", MAX_CONNECTIONS]);
     command.args(["--latency-tracking", "no", "--slowlog-log-slower-than", "-1"]);
@@ -190,6 +217,10 @@ fn configure_memcached(command: &mut Command, address: SocketAddr, setup: &Setup
         if huge_pages.is_ok_and(|mode| !mode.contains("[never]")) && setup.limit() >= 64 << 20 {
             command.arg("-L");
         }
+    }
+    if setup.tls {
+        command.arg("-Z");
+        options += &format!(",ssl_chain_cert={},ssl_key={}", certificate::CHAIN, certificate::KEY);
     }
     command.args(["-o", &options]);
 }

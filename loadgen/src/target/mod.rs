@@ -1,5 +1,6 @@
 //! The servers that load is put on: starting them, asking what they hold, and measuring them.
 
+mod certificate;
 mod control;
 pub mod floor;
 mod launch;

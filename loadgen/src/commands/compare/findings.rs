@@ -36,6 +36,7 @@ type ByMetric = BTreeMap<Metric, Spread>;
 pub struct Comparison {
     traffic: Summary,
     form: Form,
+    tls: bool,
     rounds: u32,
     shards: usize,
     pinned: bool,
@@ -70,6 +71,7 @@ impl Comparison {
         Self {
             traffic,
             form: arguments.form,
+            tls: arguments.tls,
             rounds: arguments.rounds,
             shards,
             pinned: shards < process::cpu_count(),
@@ -249,7 +251,7 @@ impl Findings for Comparison {
             title: "pith-loadgen compare".into(),
             facts: vec![
                 self.traffic.fact(),
-                ("form", name_of(self.form)),
+                ("form", name_of(self.form) + if self.tls { ", over TLS" } else { "" }),
                 ("servers", versions.collect::<Vec<_>>().join(", ")),
                 ("cores", format!("{} for each server, {placement}", self.shards)),
                 (

@@ -45,6 +45,9 @@ pub struct Arguments {
     /// The form of keys and values
     #[arg(long, value_enum, default_value_t = Form::Native)]
     form: Form,
+    /// Reach every server over TLS. This leaves out the floor
+    #[arg(long)]
+    tls: bool,
     /// The memory limit in the rows that evict
     #[arg(long, value_name = "SIZE", default_value = "64MiB")]
     evict_memory: ByteSize,
@@ -61,6 +64,10 @@ pub struct Arguments {
 pub fn run(mut arguments: Arguments) -> Result<Comparison> {
     arguments.rows.sort();
     arguments.rows.dedup();
+    ensure!(
+        !arguments.tls || arguments.form == Form::Native,
+        "--tls needs --form native, because pith's Redis listener has no TLS"
+    );
     for target in &arguments.targets {
         ensure!(
             target.is_installed(),
@@ -68,8 +75,10 @@ pub fn run(mut arguments: Arguments) -> Result<Comparison> {
             target.program().unwrap_or_default()
         );
     }
-    let is_wanted =
-        |target: &Target| arguments.targets.is_empty() || arguments.targets.contains(target);
+    let is_wanted = |target: &Target| {
+        (arguments.targets.is_empty() || arguments.targets.contains(target))
+            && !(arguments.tls && *target == Target::Floor)
+    };
     let wanted = Target::value_variants().iter().copied().filter(is_wanted);
     let (targets, not_found): (Vec<_>, _) = wanted.partition(|target| target.is_installed());
 

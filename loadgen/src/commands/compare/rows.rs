@@ -143,6 +143,7 @@ impl<'a> Turn<'a> {
             shards: arguments.shards.into(),
             allocator: arguments.allocator,
             snapshots: rows.contains(&Row::TailSnapshot),
+            tls: arguments.tls,
             ..Setup::new(&workload.answers)
         };
         let mut server = Server::start(target, &setup)?;
