@@ -126,7 +126,9 @@ async fn race(
     let tasks = shares.into_iter().map(|share| {
         let (mut caller, answers) = (caller.clone(), Arc::clone(answers));
         async move {
-            for number in share {
+            for (at, &number) in share.iter().enumerate() {
+                // A real caller has just made its key, so it would not wait for memory.
+                share.get(at + 1).inspect(|&&next| answers.prefetch(&[next as u64]));
                 caller.call(call, answers.get(number)).await?;
             }
             Ok(())

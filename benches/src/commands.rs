@@ -42,14 +42,14 @@ pub fn run(options: &Options) -> Result<Results> {
         let (answers, scratch) =
             (options.source.load_at_least(entries, entries)?, tempfile::tempdir()?);
         write_inputs(&answers, scratch.path())?;
-        let mut table = Table::new(format!("Seconds for {} entries", count(entries as u64)));
+        let mut table = Table::new(format!("Milliseconds for {} entries", count(entries as u64)));
         for (_, side) in interleave(&[0, 1], options.rounds) {
             let directory = tempfile::tempdir()?;
             let server = Server::saving(side, directory.path(), &answers)?;
             for (job, words) in JOBS {
-                let seconds =
+                let millis =
                     time(client(side, &server, scratch.path())?.args(words[side].split(' ')))?;
-                table.add(job, [(SAVING[side], seconds)]);
+                table.add(job, [(SAVING[side], millis)]);
             }
         }
         for (job, _) in JOBS {
@@ -100,7 +100,7 @@ fn client(side: usize, server: &Server, directory: &Path) -> Result<Command> {
 fn time(command: &mut Command) -> Result<f64> {
     let started = Instant::now();
     let output = command.output().with_context(|| format!("cannot run {command:?}"))?;
-    let seconds = started.elapsed().as_secs_f64();
+    let millis = 1e3 * started.elapsed().as_secs_f64();
     ensure!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
-    Ok(seconds)
+    Ok(millis)
 }

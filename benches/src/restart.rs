@@ -1,5 +1,7 @@
 //! The time from starting a server until it has loaded its snapshot: `pithd` against Redis.
 
+use std::fs::File;
+use std::io;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -41,6 +43,7 @@ pub fn run(options: &Options) -> Result<Results> {
 
     let mut table = Table::new("From the start until all is loaded");
     for (_, side) in interleave(&[0, 1], options.rounds) {
+        io::copy(&mut File::open(directory.path().join(FILES[side]))?, &mut io::sink())?;
         let (started, server) = (Instant::now(), start(side)?);
         let loaded = match side {
             0 => runtime.block_on(loaded_by_pithd(&server))?,

@@ -1,5 +1,6 @@
 //! The calls that concern one entry.
 
+use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -149,26 +150,26 @@ impl Client {
     }
 }
 
-/// Starts a window of calls, which go out together, and then collects their results.
+/// Keeps a window of calls under way. Half is collected at a time, while the server has the rest.
 pub(crate) async fn pipeline<'k, I, T, F: Future<Output = T>>(
     items: &'k [I],
     start: impl Fn(&'k I) -> (Result<Call<'k>, Error>, usize),
     finish: impl Fn(&'k I, Result<Call<'k>, Error>) -> F,
 ) -> Vec<T> {
     let mut results = Vec::with_capacity(items.len());
-    let (mut window, mut bytes) = (Vec::with_capacity(items.len().min(WINDOW)), 0);
-    for item in items {
-        let (call, size) = start(item);
-        window.push(call);
-        bytes += size;
-        if window.len() == WINDOW
-            || bytes >= WINDOW_BYTES
-            || results.len() + window.len() == items.len()
+    let (mut window, mut bytes) = (VecDeque::with_capacity(items.len().min(WINDOW)), 0);
+    while results.len() < items.len() {
+        while window.len() < WINDOW
+            && bytes < WINDOW_BYTES
+            && let Some(item) = items.get(results.len() + window.len())
         {
-            for call in window.drain(..) {
-                results.push(finish(&items[results.len()], call).await);
-            }
-            bytes = 0;
+            let (call, size) = start(item);
+            window.push_back((call, size));
+            bytes += size;
+        }
+        for (call, size) in window.drain(..window.len().div_ceil(2)) {
+            results.push(finish(&items[results.len()], call).await);
+            bytes -= size;
         }
     }
     results

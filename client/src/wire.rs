@@ -116,7 +116,7 @@ impl Wire {
 
 impl Received {
     /// The reply, unless it is an error or a refusal.
-    #[inline]
+    #[inline(always)]
     pub fn reply(&self, node: SocketAddr) -> Result<Reply<'_>, Error> {
         match Reply::read(&Frame { opcode: self.opcode, id: self.id, body: &self.body }) {
             Ok(Reply::Error { code, text }) => Err(Error::Server { node, code, text: text.into() }),
@@ -153,6 +153,8 @@ impl Decoder for Codec {
         };
         let len = body.len();
         input.advance(HEADER_LEN);
-        Ok(Some(Received { opcode, id, body: input.split_to(len).freeze() }))
+        // An empty share of the buffer would still cost two atomic operations.
+        let body = if len == 0 { Bytes::new() } else { input.split_to(len).freeze() };
+        Ok(Some(Received { opcode, id, body }))
     }
 }

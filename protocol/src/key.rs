@@ -1,6 +1,6 @@
 //! What an answer is stored and looked up under.
 
-use crate::dns::{Flags, Message, Name, NameBuf, Question};
+use crate::dns::{Flags, Header, Message, Name, NameBuf, Parser, Question};
 use crate::frame::{Body, FrameError};
 use crate::{Subnet, SubnetError};
 
@@ -41,6 +41,21 @@ impl<'a> Key<'a> {
             checking_disabled: message.header().flags.has(Flags::CD),
             subnet: edns.map_or(Ok(None), |edns| edns.client_subnet())?.map(|option| option.source),
         })
+    }
+
+    /// As [`of`](Self::of), for a message that is about to be stored. Storing checks it anyway, so
+    /// it is parsed only if it may have an OPT record.
+    #[inline(always)]
+    pub fn of_unchecked(wire: &'a [u8], namespace: u32, parser: &mut Parser) -> Option<Self> {
+        let Header { flags, records: [.., additional], .. } = Header::read(wire).ok()?;
+        let question = Question::read(wire, Header::LEN).ok()?;
+        let mut key =
+            Self { namespace, checking_disabled: flags.has(Flags::CD), ..question.into() };
+        if additional > 0 {
+            let parsed = Key::of(&parser.parse(wire).ok()?, namespace).ok()?;
+            (key.dnssec_ok, key.subnet) = (parsed.dnssec_ok, parsed.subnet);
+        }
+        Some(key)
     }
 
     pub fn to_buf(&self) -> KeyBuf {

@@ -192,13 +192,19 @@ impl<'a> Reply<'a> {
         Self::Error { code, text: text.to_string().into() }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn read(frame: &Frame<'a>) -> Result<Self, FrameError> {
+        match frame.opcode {
+            HIT => Ok(Self::Lookup(Lookup::hit(frame.body))),
+            DONE => Body(frame.body).finish(Self::Done),
+            _ => Self::read_other(frame),
+        }
+    }
+
+    fn read_other(frame: &Frame<'a>) -> Result<Self, FrameError> {
         let mut body = Body(frame.body);
         let reply = match frame.opcode {
-            HIT => Self::Lookup(Lookup::hit(body.rest())),
             LOOKUP => Self::Lookup(Lookup::read(&mut body)?),
-            DONE => Self::Done,
             WELCOME => Self::Welcome { shards: body.u16()?, shard: body.u16()? },
             WAKE => Self::Wake,
             REFUSED => Self::Refused(body.choice("refusal", 1, &Refusal::ALL)?),

@@ -13,6 +13,8 @@ use crossbeam::utils::CachePadded;
 use pith_cache::Shard;
 use pith_daemon::{Latency, process};
 use pith_protocol::Stats;
+use pith_protocol::dns::Name;
+use pith_protocol::route::Route;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, oneshot};
 
 use crate::allocator::Allocator;
@@ -106,6 +108,11 @@ impl Node {
     #[inline]
     pub fn shard_count(&self) -> usize {
         self.cores.len()
+    }
+
+    #[inline(always)]
+    pub fn shard_of(&self, name: Name<'_>) -> usize {
+        if self.shard_count() == 1 { 0 } else { Route::of(name).shard(self.shard_count()) }
     }
 
     /// Borrows a shard, from any thread. Hold it for one batch or slice, and never across an await.

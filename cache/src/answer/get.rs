@@ -5,7 +5,7 @@ use pith_protocol::{Advice, GetOptions, Key, Lookup};
 
 use super::{Audience, Found, Prepared, find, rules};
 use crate::pack::Writer;
-use crate::store::{Entry, Meta};
+use crate::store::{Entry, Meta, Place};
 use crate::{Caller, Shard};
 
 /// Hits before this one that make an entry worth refreshing early.
@@ -35,14 +35,15 @@ impl Shard {
     #[inline(always)]
     pub fn lookup(
         &mut self,
-        key: Prepared<'_>,
+        mut key: Prepared<'_>,
         options: GetOptions,
         caller: Caller,
         now: u32,
     ) -> Lookup<&[u8]> {
         // Threads that share a shard read the clock at slightly different times.
         let now = now.max(self.last_write);
-        match self.plain_hit(key, options.want_lease, now) {
+        let place = self.store.first(key.hash, &mut key.glimpse);
+        match place.and_then(|place| self.plain_hit(key.key, place, options.want_lease, now)) {
             Some(len) => Lookup::hit(&self.unpacked[..len]),
             None => self.any_lookup(key, options, caller, now),
         }
@@ -50,12 +51,17 @@ impl Shard {
 
     /// Serves the usual case alone: no subnet, and a fresh answer in the first place to look.
     #[inline(always)]
-    fn plain_hit(&mut self, prepared: Prepared<'_>, wants_lease: bool, now: u32) -> Option<usize> {
-        let (key, symbols) = (prepared.key, self.store.contents.symbols);
-        let place =
-            self.store.first(prepared.hash, prepared.glimpse).filter(|_| key.subnet.is_none())?;
+    fn plain_hit(
+        &mut self,
+        key: &Key<'_>,
+        place: Place,
+        wants_lease: bool,
+        now: u32,
+    ) -> Option<usize> {
+        let symbols = self.store.contents.symbols;
         let Entry { meta, body, .. } = self.store.entry(place);
-        if meta.deadline <= now || (wants_lease && wants_refresh(meta, now)) {
+        if key.subnet.is_some() || meta.deadline <= now || (wants_lease && wants_refresh(meta, now))
+        {
             return None;
         }
         let (outcome, rest) =

@@ -63,14 +63,14 @@ impl Shard {
     /// Stores an answer whose TTLs count from `as_of`, unless one is held for the same askers.
     pub(crate) fn store_if_absent(
         &mut self,
-        key: Prepared<'_>,
+        mut key: Prepared<'_>,
         response: &[u8],
         as_of: u32,
         now: u32,
     ) -> Result<bool, Refusal> {
         let packed = self.pack(key.key, response)?;
         let is_unseen =
-            key.key.subnet.is_none() && self.store.first(key.hash, key.glimpse).is_none();
+            key.key.subnet.is_none() && self.store.first(key.hash, &mut key.glimpse).is_none();
         let is_wanted = self.store.contents.gone_at(as_of + packed.lifetime) > now
             && (is_unseen
                 || find::variant(

@@ -121,17 +121,16 @@ impl<C: Contents> Store<C> {
 
     /// The first entry that may have this hash.
     #[inline(always)]
-    pub fn first(&self, hash: u64, glimpse: Glimpse) -> Option<Place> {
-        if glimpse.version == self.index.version(hash) {
-            glimpse.place
-        } else {
-            self.look_again(hash)
+    pub fn first(&self, hash: u64, glimpse: &mut Glimpse) -> Option<Place> {
+        if glimpse.version != self.index.version(hash) {
+            *glimpse = self.look_again(hash);
         }
+        glimpse.place
     }
 
     #[inline(never)]
-    fn look_again(&self, hash: u64) -> Option<Place> {
-        self.prefetch_entry(hash).place
+    fn look_again(&self, hash: u64) -> Glimpse {
+        self.prefetch_entry(hash)
     }
 
     /// Offers `accept` each entry that may have this hash, until it takes one.
@@ -139,10 +138,10 @@ impl<C: Contents> Store<C> {
     pub fn find<'a, T>(
         &'a self,
         hash: u64,
-        glimpse: Glimpse,
+        mut glimpse: Glimpse,
         mut accept: impl FnMut(Entry<'a>) -> Option<T>,
     ) -> Option<(Place, T)> {
-        let first = self.first(hash, glimpse)?;
+        let first = self.first(hash, &mut glimpse)?;
         match accept(self.log.entry(first)) {
             Some(found) => Some((first, found)),
             None => self.find_other(hash, first, accept),

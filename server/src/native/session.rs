@@ -5,7 +5,6 @@ use std::time::Duration;
 use arrayvec::ArrayVec;
 use pith_cache::{Caller, Prepared, Shard};
 use pith_protocol::frame::{Frame, FrameError, MAX_REQUEST};
-use pith_protocol::route::Route;
 use pith_protocol::{Advice, ErrorCode, Key, Reply, Request};
 
 use super::jobs;
@@ -87,7 +86,7 @@ impl<'a> Session<'a> {
     /// Reads the keyed requests that `input` starts with, and returns their length.
     #[inline]
     fn gather<'i>(&self, input: &'i [u8], batch: &mut ArrayVec<Keyed<'i>, BATCH>) -> usize {
-        let (shards, mut len) = (self.core.node.shard_count(), 0);
+        let (node, mut len) = (&*self.core.node, 0);
         while !batch.is_full()
             && let Ok(Some(frame)) = Frame::peek(&input[len..], MAX_REQUEST)
         {
@@ -98,7 +97,7 @@ impl<'a> Session<'a> {
                     let Some(name) = request.key().map(|key| key.question.name) else {
                         return false;
                     };
-                    let shard = if shards == 1 { 0 } else { Route::of(name).shard(shards) as u16 };
+                    let shard = node.shard_of(name) as u16;
                     batch.push(Keyed { request, id: frame.id, shard, bit: batch.len() as u8 });
                     true
                 },

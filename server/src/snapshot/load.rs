@@ -11,8 +11,7 @@ use anyhow::{bail, ensure};
 use arrayvec::ArrayVec;
 use pith_cache::{PairKey, Shard, Stored};
 use pith_protocol::Key;
-use pith_protocol::dns::{Flags, Header, Parser, Question};
-use pith_protocol::route::Route;
+use pith_protocol::dns::Parser;
 use tracing::warn;
 
 use super::format::{Damage, Reader};
@@ -207,8 +206,8 @@ impl<'a> Slice<'a> {
     fn add(&mut self, stored: Stored<'a>, node: &Node, parser: &mut Parser) -> Option<()> {
         match stored {
             Stored::Answer { namespace, message, as_of } => {
-                let key = key_of(message, namespace, parser)?;
-                let shard = Route::of(key.question.name).shard(node.shard_count());
+                let key = Key::of_unchecked(message, namespace, parser)?;
+                let shard = node.shard_of(key.question.name);
                 self.answers.push(Answer { key, message, as_of, shard });
             }
             Stored::Pair { database, key, value, expires_at } => {
@@ -230,17 +229,4 @@ impl<'a> Slice<'a> {
             .map(|answer| answer.shard)
             .or(self.pairs.first().map(|pair| pair.shard))
     }
-}
-
-/// Storing parses the message anyway, so this does only if there may be an OPT record.
-#[inline(always)]
-fn key_of<'a>(message: &'a [u8], namespace: u32, parser: &mut Parser) -> Option<Key<'a>> {
-    let Header { flags, records: [.., additional], .. } = Header::read(message).ok()?;
-    let question = Question::read(message, Header::LEN).ok()?;
-    let mut key = Key { namespace, checking_disabled: flags.has(Flags::CD), ..question.into() };
-    if additional > 0 {
-        let parsed = Key::of(&parser.parse(message).ok()?, namespace).ok()?;
-        (key.dnssec_ok, key.subnet) = (parsed.dnssec_ok, parsed.subnet);
-    }
-    Some(key)
 }

@@ -92,11 +92,10 @@ impl Imported {
 
 /// A message that gives no key goes to the server all the same, which knows best why to refuse it.
 fn key_of<'a>(parser: &mut Parser, message: &'a [u8], namespace: u32) -> Key<'a> {
-    let question = Question::read(message, Header::LEN).unwrap_or(Question::new(Name::ROOT, 0));
-    match parser.parse(message).map(|parsed| Key::of(&parsed, namespace)) {
-        Ok(Ok(key)) => Key { question, ..key },
-        _ => Key { namespace, ..question.into() },
-    }
+    Key::of_unchecked(message, namespace, parser).unwrap_or_else(|| {
+        let question = Question::read(message, Header::LEN).unwrap_or(Question::new(Name::ROOT, 0));
+        Key { namespace, ..question.into() }
+    })
 }
 
 pub async fn export(
