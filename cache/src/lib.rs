@@ -25,6 +25,7 @@
 //! ```
 
 mod answer;
+mod batch;
 mod config;
 mod contents;
 mod leases;
@@ -32,7 +33,6 @@ mod pack;
 mod pair;
 mod restore;
 mod shard;
-mod staged;
 mod stats;
 mod store;
 mod walk;

@@ -3,11 +3,11 @@
 use pith_protocol::Generation;
 use pith_protocol::dns::Parser;
 
+use crate::batch::Staged;
 use crate::contents::Bodies;
 use crate::leases::Leases;
 use crate::pack::{self, Buffer, Packer};
 use crate::restore::Superseded;
-use crate::staged::Staged;
 use crate::stats::Events;
 use crate::store::{Place, Store};
 use crate::walk::Purges;

@@ -16,13 +16,11 @@ mod render;
 mod rules;
 mod subnets;
 
-use arrayvec::ArrayVec;
 pub(crate) use find::Found;
 pub(crate) use head::{Audience, Head};
 use pith_protocol::Key;
 
 use crate::Shard;
-use crate::staged::BATCH;
 use crate::store::Glimpse;
 
 /// A key with its hash, for the shard that prepared it.
@@ -76,19 +74,14 @@ impl Shard {
         &mut self,
         items: &'a [T],
         request_of: impl Fn(&'a T) -> (&'a Key<'a>, Option<&'a [u8]>),
-        mut visit: impl FnMut(&mut Self, &'a T, Prepared<'a>),
+        visit: impl FnMut(&mut Self, &'a T, Prepared<'a>),
     ) {
-        for batch in items.chunks(BATCH) {
-            self.begin_batch();
-            let mut keys = ArrayVec::<_, BATCH>::new();
-            for (key, response) in batch.iter().map(&request_of) {
-                keys.push(self.prepare(key));
-                response.inspect(|response| self.stage(key, response));
-            }
-            keys.iter_mut().for_each(|key| self.prefetch(key));
-            self.packer.finish();
-            batch.iter().zip(&keys).for_each(|(item, &key)| visit(self, item, key));
-        }
-        self.staged.clear();
+        let prepare = |shard: &mut Self, item| {
+            let (key, response) = request_of(item);
+            let prepared = shard.prepare(key);
+            response.inspect(|response| shard.stage(key, response));
+            prepared
+        };
+        self.in_batches(items, prepare, Self::prefetch, visit);
     }
 }

@@ -9,9 +9,9 @@ use super::head::Outcome;
 use super::rules::{self, refuse_if};
 use super::{Audience, Head, Prepared, find};
 use crate::Shard;
+use crate::batch::{Packed, Source};
 use crate::pack::{EntryId, Reader};
 use crate::restore::BRIEF;
-use crate::staged::{Packed, Source};
 use crate::store::{Glimpse, Meta};
 
 impl Shard {

@@ -7,16 +7,15 @@ mod value;
 
 use std::hash::Hasher;
 
-use arrayvec::ArrayVec;
 pub use key::{DATABASES, MAX_PAIR_KEY, PairKey};
 pub(crate) use key::{StoredKey, database_of};
 pub(crate) use value::{Form, stale_at, unpack_value};
 
 use crate::Shard;
+use crate::batch::{Packed, Source};
 use crate::contents::Bodies;
 use crate::pack::{EntryId, Reader};
 use crate::restore::BRIEF;
-use crate::staged::{BATCH, Packed, Source};
 use crate::store::{Entry, Glimpse, MAX_BODY, Meta, NEVER, Place, Store};
 
 /// Above a 65,535-byte message in base64.
@@ -59,21 +58,20 @@ impl Shard {
         &mut self,
         items: &'a [T],
         request_of: impl Fn(&'a T) -> (&'a PairKey<'a>, Option<&'a [u8]>),
-        mut visit: impl FnMut(&mut Self, &'a T, PreparedPair<'a>),
+        visit: impl FnMut(&mut Self, &'a T, PreparedPair<'a>),
     ) {
-        for batch in items.chunks(BATCH) {
-            self.begin_batch();
-            let mut keys = ArrayVec::<_, BATCH>::new();
-            for (key, value) in batch.iter().map(&request_of) {
-                let key = self.prepare_pair(key);
-                keys.push(key);
-                value.inspect(|value| self.stage_pair(key, value));
-            }
-            keys.iter_mut().for_each(|key| key.glimpse = self.store.prefetch_entry(key.hash));
-            self.packer.finish();
-            batch.iter().zip(&keys).for_each(|(item, &key)| visit(self, item, key));
-        }
-        self.staged.clear();
+        let prepare = |shard: &mut Self, item| {
+            let (key, value) = request_of(item);
+            let key = shard.prepare_pair(key);
+            value.inspect(|value| shard.stage_pair(key, value));
+            key
+        };
+        self.in_batches(
+            items,
+            prepare,
+            |shard, key| key.glimpse = shard.store.prefetch_entry(key.hash),
+            visit,
+        );
     }
 
     /// The value. It counts as a stale hit if it is past the expiry in Unbound's trailer.

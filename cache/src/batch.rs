@@ -1,4 +1,5 @@
-//! Entries that a batch has packed ahead of their turn, because names compress faster together.
+//! Runs calls in batches. Their waits for memory overlap, and their entries are packed ahead of
+//! their turn, because names compress faster together.
 //!
 //! Packing depends on nothing that a batch changes, but for the purges that are running.
 
@@ -8,7 +9,7 @@ use crate::Shard;
 use crate::pack::EntryId;
 
 /// How many keys the batch calls have in flight. More would push the first out of the L1 cache.
-pub(crate) const BATCH: usize = 32;
+const BATCH: usize = 32;
 
 #[derive(Default)]
 pub(crate) struct Staged {
@@ -55,8 +56,30 @@ impl Staged {
 }
 
 impl Shard {
+    /// Takes each batch of items through three steps. `prepare` may stage an entry.
     #[inline(always)]
-    pub(crate) fn begin_batch(&mut self) {
+    pub(crate) fn in_batches<'a, T, Key: Copy>(
+        &mut self,
+        items: &'a [T],
+        prepare: impl Fn(&mut Self, &'a T) -> Key,
+        prefetch: impl Fn(&Self, &mut Key),
+        mut visit: impl FnMut(&mut Self, &'a T, Key),
+    ) {
+        for batch in items.chunks(BATCH) {
+            self.clear_packer();
+            let mut keys = ArrayVec::<_, BATCH>::new();
+            for item in batch {
+                keys.push(prepare(self, item));
+            }
+            keys.iter_mut().for_each(|key| prefetch(self, key));
+            self.packer.finish();
+            batch.iter().zip(&keys).for_each(|(item, &key)| visit(self, item, key));
+        }
+        self.staged.clear();
+    }
+
+    #[inline(always)]
+    fn clear_packer(&mut self) {
         self.staged.clear();
         self.packer.clear();
     }
@@ -65,7 +88,7 @@ impl Shard {
     #[inline(always)]
     pub(crate) fn make_room_to_pack(&mut self, len: usize) {
         if self.staged.taken == self.staged.writes.len() || !self.packer.has_room(len) {
-            self.begin_batch();
+            self.clear_packer();
         }
     }
 }
