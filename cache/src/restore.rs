@@ -4,8 +4,9 @@ use pith_protocol::{Key, Refusal};
 
 use crate::{Prepared, PreparedPair, Shard};
 
-/// The filter's share of a shard's memory, which is mostly unused while a restore runs. It then errs
-/// for under 1% of the keys until one has been added for every six entries that the shard can hold.
+/// The filter's share of a shard's memory. It borrows that from the ghosts, which take theirs only as
+/// entries are evicted. It errs for under 1% of the keys until one has been added for every six
+/// entries that the shard can hold.
 const MEMORY_SHARE: usize = 128;
 const MIN_BYTES: usize = 128 << 10;
 

@@ -13,8 +13,9 @@ use crate::store::{Place, Store};
 use crate::walk::Purges;
 use crate::{Config, ConfigError};
 
-/// The buffers below, and the parser's list of records at its longest.
-const SCRATCH_BYTES: usize = 512 << 10;
+/// At their longest: the packer's two buffers, one to unpack in, an entry that moves between
+/// segments, and the parser's lists.
+const SCRATCH_BYTES: usize = 4 * size_of::<Buffer>() + (192 << 10);
 
 /// A cache for one thread at a time. Use one for each core, and route names with
 /// [`Route`](pith_protocol::route::Route).

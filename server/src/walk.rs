@@ -21,7 +21,7 @@ pub async fn walk(node: &Node, cursor: u64, mut visit: impl FnMut(Stored<'_>, u3
         }
         let now = node.clock.seconds();
         let next = node.lock(index).walk(position, now, |stored| {
-            has_enough = visit(stored, now);
+            has_enough |= visit(stored, now);
             Verdict::Keep
         });
         (index, position) = next.map_or((index + 1, 0), |next| (index, next));

@@ -76,12 +76,17 @@ impl Shard {
         request_of: impl Fn(&'a T) -> (&'a Key<'a>, Option<&'a [u8]>),
         visit: impl FnMut(&mut Self, &'a T, Prepared<'a>),
     ) {
-        let prepare = |shard: &mut Self, item| {
-            let (key, response) = request_of(item);
-            let prepared = shard.prepare(key);
-            response.inspect(|response| shard.stage(key, response));
-            prepared
-        };
-        self.in_batches(items, prepare, Self::prefetch, visit);
+        self.in_batches(
+            items,
+            #[inline(always)]
+            |shard, item| {
+                let (key, response) = request_of(item);
+                let prepared = shard.prepare(key);
+                response.inspect(|response| shard.stage(key, response));
+                prepared
+            },
+            Self::prefetch,
+            visit,
+        );
     }
 }

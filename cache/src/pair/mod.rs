@@ -31,7 +31,8 @@ pub enum PairError {
     ValueTooLong { len: usize },
 }
 
-/// A pair's key with its hash, for the shard that prepared it. See [`Prepared`](crate::Prepared).
+/// A pair's key with its hash, for the shard that prepared it.
+/// [`for_each_pair`](Shard::for_each_pair) prepares many at once, which is quicker.
 #[derive(Clone, Copy)]
 pub struct PreparedPair<'a> {
     whole: &'a PairKey<'a>,
@@ -60,15 +61,15 @@ impl Shard {
         request_of: impl Fn(&'a T) -> (&'a PairKey<'a>, Option<&'a [u8]>),
         visit: impl FnMut(&mut Self, &'a T, PreparedPair<'a>),
     ) {
-        let prepare = |shard: &mut Self, item| {
-            let (key, value) = request_of(item);
-            let key = shard.prepare_pair(key);
-            value.inspect(|value| shard.stage_pair(key, value));
-            key
-        };
         self.in_batches(
             items,
-            prepare,
+            #[inline(always)]
+            |shard, item| {
+                let (key, value) = request_of(item);
+                let key = shard.prepare_pair(key);
+                value.inspect(|value| shard.stage_pair(key, value));
+                key
+            },
             |shard, key| key.glimpse = shard.store.prefetch_entry(key.hash),
             visit,
         );

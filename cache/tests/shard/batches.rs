@@ -104,6 +104,33 @@ fn a_batch_of_pairs_keeps_each_value_whatever_else_its_turns_write() {
 }
 
 #[test]
+fn batches_that_evict_and_repeat_their_keys_leave_each_key_its_last_answer() {
+    let (mut rng, mut shard) = (rng(3), shard());
+    let keys: Vec<_> = (0..60_000).map(|number| key(&format!("n{number}.example.com"))).collect();
+    let mut last = vec![Vec::new(); keys.len()];
+    for _ in 0..3000 {
+        let (first, len) = (rng.random_range(0..keys.len() - 40), rng.random_range(4..300));
+        let mut any_write = |_| {
+            let (number, data) = (first + rng.random_range(0..40), vec![rng.random(); len]);
+            let key = Key::new(keys[number].question.name, OPAQUE);
+            (number, key, Response::to(key).answer(300, &data).wire())
+        };
+        let writes: Vec<_> = (0..64).map(&mut any_write).collect();
+        let entries: Vec<_> = writes.iter().map(|(_, key, wire)| (*key, &wire[..])).collect();
+        shard.put_many(&entries, NOW, Result::unwrap);
+        writes.into_iter().for_each(|(number, _, wire)| last[number] = wire);
+    }
+    let mut held = 0;
+    for (key, wire) in keys.iter().zip(&last) {
+        if let Some(hit) = shard.get(&Key::new(key.question.name, OPAQUE), NOW) {
+            assert_eq!(hit, wire);
+            held += 1;
+        }
+    }
+    assert!(held == shard.len() && shard.counters()["evictions"] > 0);
+}
+
+#[test]
 fn a_purge_that_begins_within_a_batch_covers_the_rest_of_it() {
     let entries = [key("a.example.com"), www()].map(|key| (key, Response::plain(key, 300).wire()));
     let (mut shard, mut results) = (shard(), Vec::new());

@@ -69,11 +69,19 @@ impl Runner {
     ) -> bool {
         while self.catch_up(output) && self.sent < batch.len() {
             let index = batch[self.sent].shard;
+            // A step that cannot run would have its value packed for nothing.
+            let can_wait = node.shard_count() > 1 && self.room().is_some();
+            let is_reached = |(_, step): &(usize, &Step<'_>)| can_wait || step.shard == index;
             let is_wanted = |&(at, step): &(usize, &Step<'_>)| {
                 step.shard == index && self.staged >> at & 1 == 0
             };
-            let group: ArrayVec<_, BATCH> =
-                batch.iter().enumerate().skip(self.sent).filter(is_wanted).collect();
+            let group: ArrayVec<_, BATCH> = batch
+                .iter()
+                .enumerate()
+                .skip(self.sent)
+                .take_while(is_reached)
+                .filter(is_wanted)
+                .collect();
             let mut is_stuck = false;
             node.lock(index).for_each_pair(
                 &group,

@@ -2,11 +2,13 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
 
 use pith_protocol::dns::{Edns, Flags, Section, option, rtype};
 use pith_protocol::{Key, message_file};
-use pith_tests::Daemon;
 use pith_tests::messages::{answer, name, numbered, response};
+use pith_tests::{Daemon, binary, wait_until};
+use rustix::process::Signal;
 use tempfile::NamedTempFile;
 
 fn file_of(messages: &[Vec<u8>], tail: &[u8]) -> NamedTempFile {
@@ -88,7 +90,7 @@ fn a_failed_export_leaves_the_old_file() {
     let (mut server, owner) = (Daemon::pithd(&[]), name("a.test"));
     let file = file_of(&[answer(&Key::new(owner.as_name(), rtype::A), 600, &[1; 4])], &[]);
     let before = fs::read(&file).unwrap();
-    server.stop(rustix::process::Signal::TERM);
+    server.stop(Signal::TERM);
     assert_eq!(server.pith(["export", path(&file)]).code, Some(2));
     assert_eq!(fs::read(&file).unwrap(), before);
 }
@@ -113,10 +115,28 @@ fn a_purge_that_would_not_do_what_it_seems_to_is_refused() {
         (&["purge", "--all", "--namespace", "0"], "every namespace"),
         (&["purge", "--name", "n1.test,n2.test"], "not a list"),
         (&["purge", "--name", "n1.test n2.test"], "not a list"),
+        (&["purge", "--name", "n1.test;n2.test"], "not a list"),
+        (&["purge", "--zone", "n1.test/"], "or a URL"),
         (&["purge", "--zone", "http://n1.test/"], "or a URL"),
     ] {
         let finished = server.pith(args);
         assert!(finished.code == Some(2) && finished.stderr.contains(cause), "{finished:?}");
     }
     assert_eq!(server.pith(["purge", "--json", "--name", " N1.test \r"]).json()["removed"], 1);
+}
+
+#[test]
+fn an_export_that_is_stopped_leaves_no_file() {
+    for signal in [Signal::INT, Signal::TERM] {
+        let (server, directory) = (Daemon::pithd(&[]), tempfile::tempdir().unwrap());
+        let files = || fs::read_dir(&directory).unwrap().count();
+        // A node that does not answer holds the export open.
+        server.signal(Signal::STOP);
+        let mut command = Command::new(binary("pith"));
+        command.args(["--server", server.address(), "export", "out"]).current_dir(&directory);
+        let mut export = Daemon::spawn(&mut command);
+        wait_until("the export begins", || files() == 1);
+        assert_eq!((export.stop(signal).code(), files()), (Some(2), 0));
+        assert!(export.log().contains("interrupted"), "{}", export.log());
+    }
 }

@@ -33,7 +33,9 @@ fn parse_name(text: &str) -> Result<NameBuf, String> {
         return Err(r"there are no wildcards; --zone example.com covers every name under it, and \042 is a literal *".into());
     }
     let text = text.trim();
-    if let Some(odd) = text.chars().find(|&c| c.is_ascii_whitespace() || matches!(c, ',' | ':')) {
+    let separator = text.chars().find(|&c| c.is_ascii_whitespace() || matches!(c, ',' | ';' | ':'));
+    // The zones of RFC 2317 have a slash, but not at the end.
+    if let Some(odd) = separator.or(text.ends_with('/').then_some('/')) {
         return Err(format!(
             r"give one name, not a list or a URL; \{:03} is a literal {odd:?}",
             odd as u8

@@ -113,12 +113,16 @@ pub async fn export(
     let count = if existing.as_ref().is_some_and(|existing| !existing.is_file()) {
         copy(client, namespace, &mut File::create(path).with_context(context)?, path).await?
     } else {
-        // Caught from before the temporary file is made, so that it is never left behind.
+        // Caught from before the temporary file is made, so that it is not left behind.
         let mut interrupt = signal(SignalKind::interrupt())?;
+        let mut terminate = signal(SignalKind::terminate())?;
+        let stop = async {
+            tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+        };
         let mut file = Replacement::begin(path, existing).with_context(context)?;
         let count = tokio::select! {
             count = copy(client, namespace, &mut file.temporary, path) => count?,
-            _ = interrupt.recv() => bail!("the export was interrupted, so {path:?} is as it was"),
+            () = stop => bail!("the export was interrupted, so {path:?} is as it was"),
         };
         file.commit().with_context(context)?;
         count
