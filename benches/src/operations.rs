@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use pith_cache::{Caller, Shard, Verdict};
 use pith_loadgen::figures::count;
 use pith_loadgen::traffic::Answers;
-use pith_protocol::dns::{Builder, ClientSubnet, Edns, Flags, NameBuf, Section, rtype};
+use pith_protocol::dns::{Builder, Edns, Flags, NameBuf, Section, rtype};
 use pith_protocol::{Advice, GetOptions, Key, Purge, Release, Subnet};
 use rand::RngExt;
 
@@ -15,7 +15,7 @@ use crate::results::{Results, Table};
 use crate::subjects::Cache;
 use crate::workload::{
     ASKED_AT, BATCH, STORED_AT, Source, Stopwatch, for_chunks, nanos_each, parse_count, rng,
-    roomy_shard, uniform,
+    roomy_shard, uniform, write_scoped_answer,
 };
 
 /// One question in this many also has answers for subnets, and a large signed one.
@@ -153,12 +153,7 @@ impl<'a> Bench<'a> {
             ..Key::new(key.question.name, rtype::A)
         };
         let keys = |key| (0..SUBNETS).map(move |network| scoped(key, network));
-        self.store_special("subnet insert", keys, |key, response| {
-            let mut option = Vec::new();
-            key.subnet.inspect(|&source| ClientSubnet { source, scope: 24 }.write(&mut option));
-            response.record(Section::Answer, key.question.name, rtype::A, 300, &[192, 0, 2, 1]);
-            response.edns(&Edns::new(false, &option));
-        })?;
+        self.store_special("subnet insert", keys, write_scoped_answer);
         let mut rng = rng(0);
         self.time_lookups("subnet hit", self.special(), true, |key| {
             scoped(key, rng.random_range(0..SUBNETS))
@@ -171,15 +166,17 @@ impl<'a> Bench<'a> {
         self.store_special(
             "signed 1.1 kB insert",
             |key| [signed(key)],
-            |key, response| {
+            |key, out| {
+                out.clear();
+                let mut response = Builder::new(out, 0, Flags::RESPONSE, key.question);
                 for (rtype, len) in SIGNED_DATA {
                     // What comes first reads as an RRSIG's fields and the root as its signer.
                     rng.fill(&mut data[19..]);
                     response.record(Section::Answer, key.question.name, rtype, 3600, &data[..len]);
                 }
-                response.edns(&Edns::new(true, &[]));
+                response.edns(&Edns::new(true, &[])).finish().expect("four records fit");
             },
-        )?;
+        );
         self.time_lookups("signed 1.1 kB hit", self.special(), true, signed)
     }
 
@@ -203,18 +200,14 @@ impl<'a> Bench<'a> {
         &mut self,
         row: &str,
         keys: impl Fn(Key<'a>) -> K,
-        mut write: impl FnMut(&Key<'_>, &mut Builder<'_>),
-    ) -> Result<()> {
+        mut write: impl FnMut(&Key<'_>, &mut Vec<u8>),
+    ) {
         let (mut watch, mut response) = (Stopwatch::default(), Vec::new());
         for key in self.answers.iter().take(self.special()).flat_map(|entry| keys(entry.key)) {
-            response.clear();
-            let mut builder = Builder::new(&mut response, 0, Flags::RESPONSE, key.question);
-            write(&key, &mut builder);
-            builder.finish()?;
+            write(&key, &mut response);
             watch.time(1, || Cache::put(&mut self.shard, &key, &response, STORED_AT));
         }
         self.times.push((row.into(), watch.nanos_each()));
-        Ok(())
     }
 
     /// Looks up keys made from those of the first `among` entries, one by one and in batches.

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use pith_cache::{Config, Shard};
 use pith_loadgen::traffic::{Answers, Entry, Mix, Model};
 use pith_protocol::Key;
-use pith_protocol::dns::{Builder, Flags, Section};
+use pith_protocol::dns::{Builder, ClientSubnet, Edns, Flags, Section, rtype};
 use rand::rngs::Xoshiro256PlusPlus as Rng;
 use rand::{RngExt, SeedableRng};
 use serde::{Deserialize, Serialize};
@@ -102,6 +102,18 @@ pub fn write_answer(key: &Key<'_>, ttl: u32, data: &[u8], out: &mut Vec<u8>) {
     let question = key.question;
     Builder::new(out, 0, Flags::RESPONSE, question)
         .record(Section::Answer, question.name, question.qtype, ttl, data)
+        .finish()
+        .expect("the data is short");
+}
+
+/// A response with one address, whose scope is the key's whole subnet.
+pub fn write_scoped_answer(key: &Key<'_>, out: &mut Vec<u8>) {
+    let source = key.subnet.expect("the key has a subnet");
+    let (option, len) = ClientSubnet { source, scope: source.prefix() }.to_option();
+    out.clear();
+    Builder::new(out, 0, Flags::RESPONSE, key.question)
+        .record(Section::Answer, key.question.name, rtype::A, 3600, &[192, 0, 2, 1])
+        .edns(&Edns::new(false, &option[..len]))
         .finish()
         .expect("the data is short");
 }

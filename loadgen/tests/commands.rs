@@ -305,7 +305,7 @@ fn compare_names_the_peers_that_it_did_not_find() {
 #[test]
 #[ignore = "needs redis-server, valkey-server and memcached"]
 fn compare_measures_every_row_on_every_peer() {
-    let every_row = "memory,put,get,multi-get,get-32,get-1000,round-trip,overwrite,resolve,evict,tail-quiet,tail-purge,tail-snapshot,tail-evict,tail-growth";
+    let every_row = "memory,put,get,multi-get,miss,get-32,get-1000,round-trip,overwrite,resolve,evict,tail-quiet,tail-purge,tail-snapshot,tail-evict,tail-growth";
     let some = "memory,put,get,multi-get,round-trip";
     for (form, rows) in [("native", every_row), ("unbound", some), ("native --tls", some)] {
         let flags = "--entries 20000 --rounds 1 --duration 100ms --rate 2000 --evict-memory 24MiB";
@@ -316,6 +316,12 @@ fn compare_measures_every_row_on_every_peer() {
             let [peer, headline] =
                 ["best_peer", "headline"].map(|name| standing[name].as_str().unwrap());
             assert!(number(&standing["ratios"][peer][headline]["median"]) > 0.0, "{row}");
+        }
+        if rows == every_row {
+            assert_eq!(
+                number(&compare["rows"]["miss"]["targets"]["pith"]["hit_ratio"]["median"]),
+                0.0
+            );
         }
         for target in ["pith", "redis", "valkey", "memcached"] {
             let median = |row: &str, metric: &str| {

@@ -28,6 +28,9 @@ pub struct Traffic {
     /// Take the entries from a message file instead of a mix, and look them up uniformly
     #[arg(long, conflicts_with = "mix")]
     pub file: Option<PathBuf>,
+    /// Take only the responses of --file that are at least this long
+    #[arg(long, value_name = "BYTES", requires = "file")]
+    pub min_length: Option<usize>,
     /// How many entries to store [default: 1000000, or all of --file]
     #[arg(long, value_parser = clap::value_parser!(u64).range(1..=Answers::MAX as u64))]
     pub entries: Option<u64>,
@@ -75,7 +78,8 @@ impl Traffic {
                 let mut judge = Shard::new(Config::new(4 << 20))?;
                 let limit = self.entries.map_or(usize::MAX, |entries| entries as usize);
                 Answers::read_if(path, limit, |entry| {
-                    judge.put(&entry.key, entry.response, 1).is_ok()
+                    entry.response.len() >= self.min_length.unwrap_or(0)
+                        && judge.put(&entry.key, entry.response, 1).is_ok()
                 })?
             }
             None => Answers::generate(

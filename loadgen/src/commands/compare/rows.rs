@@ -27,6 +27,8 @@ pub enum Row {
     Get,
     /// Each batch of gets as one command, where the protocol has one
     MultiGet,
+    /// Pipelined gets of entries that are not stored
+    Miss,
     /// Gets at depth 1 on 32 connections
     #[value(name = "get-32")]
     #[serde(rename = "get-32")]
@@ -81,6 +83,7 @@ impl Row {
             Self::Put
             | Self::Get
             | Self::MultiGet
+            | Self::Miss
             | Self::Overwrite
             | Self::Resolve
             | Self::Evict => Metric::CpuMicrosPerOperation,
@@ -175,6 +178,7 @@ impl<'a> Turn<'a> {
             Row::Memory | Row::Put => return self.prepared.take().context("the row is repeated"),
             Row::Overwrite => self.workload.gets()?.with_action(Action::Put),
             Row::Resolve => self.workload.resolves(0)?,
+            Row::Miss => pool.script(Action::Get, Order::Series(self.fresh..u64::MAX)),
             Row::Evict => pool.script(Action::Put, Order::Series(self.fresh..u64::MAX)),
             Row::TailEvict | Row::TailGrowth => {
                 // The latest entries, which even a full server still holds at first.

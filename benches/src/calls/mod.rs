@@ -1,26 +1,34 @@
 //! Many tasks that each make single calls: pith's client against the `redis` crate's multiplexed
 //! connection to Redis.
 
+mod caller;
+
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::Result;
 use pith_client::{Client, Config};
 use pith_daemon::process::cpu_time;
-use pith_loadgen::dialect::Form;
 use pith_loadgen::figures::{count, interleave};
-use pith_loadgen::traffic::{Answers, Entry};
-use pith_protocol::dns::{Header, Question};
+use pith_loadgen::traffic::Answers;
 use redis::AsyncConnectionConfig;
-use redis::aio::MultiplexedConnection;
 use tokio::runtime::Builder;
 use tokio::task::JoinSet;
 
+use self::caller::{Call, Caller};
 use crate::results::{Results, Table};
 use crate::servers::Server;
 use crate::workload::{Source, parse_count, uniform};
 
 const NAMES: [&str; 2] = ["pith-client", "redis crate"];
+/// Each round of the last misses every entry once, in a namespace of its own.
+const CALLS: [(&str, Call); 5] = [
+    ("Gets", Call::Get),
+    ("Puts", Call::Put),
+    ("Gets for a subnet", Call::SubnetGet),
+    ("Puts for a subnet", Call::SubnetPut),
+    ("Misses that are resolved under a lease", Call::Resolve(100)),
+];
 const RATE: &str = "thousand calls/s";
 
 #[derive(clap::Args)]
@@ -42,19 +50,6 @@ pub struct Options {
     rounds: u32,
 }
 
-#[derive(Clone)]
-enum Caller {
-    Pith(Client),
-    /// With a buffer for the key.
-    Redis(MultiplexedConnection, Vec<u8>),
-}
-
-#[derive(Clone, Copy)]
-enum Call {
-    Get,
-    Put,
-}
-
 pub fn run(options: &Options) -> Result<Results> {
     let answers = Arc::new(options.source.load_at_least(1, options.entries)?);
     let servers = [Server::pithd()?, Server::redis("redis-server")?];
@@ -64,24 +59,25 @@ pub fn run(options: &Options) -> Result<Results> {
     };
     let runtime = builder.worker_threads(1).enable_all().build()?;
     let callers = runtime.block_on(connect(&servers))?;
-    for caller in &callers {
+    let once_each = || {
         let share = |task| (task..answers.len()).step_by(options.tasks).collect();
-        runtime.block_on(race(
-            caller,
-            Call::Put,
-            &answers,
-            (0..options.tasks).map(share).collect(),
-        ))?;
+        (0..options.tasks).map(share).collect::<Vec<_>>()
+    };
+    for (caller, call) in callers.iter().flat_map(|c| [(c, Call::Put), (c, Call::SubnetPut)]) {
+        runtime.block_on(race(caller, call, &answers, once_each()))?;
     }
 
     let (mut tables, each) = (Vec::new(), options.calls.div_ceil(options.tasks));
-    let calls = (each * options.tasks) as f64;
-    for (title, call) in [("Gets", Call::Get), ("Puts", Call::Put)] {
+    for (title, mut call) in CALLS {
         let mut table = Table::new(title);
         for (round, side) in interleave(&[0, 1], options.rounds) {
             let share =
                 |task| uniform(answers.len(), each, u64::from(round) << 32 | task as u64).collect();
-            let shares = (0..options.tasks).map(share).collect();
+            let mut shares: Vec<Vec<_>> = (0..options.tasks).map(share).collect();
+            if let Call::Resolve(namespace) = &mut call {
+                (*namespace, shares) = (*namespace + 1, once_each());
+            }
+            let calls = shares.iter().map(Vec::len).sum::<usize>() as f64;
             let (started, own, server) = (Instant::now(), cpu_time(), &servers[side].process);
             let servers_own = server.cpu_time()?;
             runtime.block_on(race(&callers[side], call, &answers, shares))?;
@@ -101,8 +97,10 @@ pub fn run(options: &Options) -> Result<Results> {
     }
     let (entries, tasks) = (count(answers.len() as u64), count(options.tasks as u64));
     let facts = vec![options.source.fact(), ("entries", entries), ("tasks", tasks)];
-    let notes =
-        vec!["pith's calls have a deadline. The redis crate's timeout is off, which is faster."];
+    let notes = vec![
+        "pith's calls have a deadline. The redis crate's timeout is off, which is faster.",
+        "Redis is told a subnet's scope, and its lease is SET NX.",
+    ];
     Ok(Results { tables, notes, ..Results::new("Single calls from many tasks", facts) })
 }
 
@@ -129,44 +127,10 @@ async fn race(
             for (at, &number) in share.iter().enumerate() {
                 // A real caller has just made its key, so it would not wait for memory.
                 share.get(at + 1).inspect(|&&next| answers.prefetch(&[next as u64]));
-                caller.call(call, answers.get(number)).await?;
+                caller.call(call, &answers, number).await?;
             }
             Ok(())
         }
     });
     JoinSet::from_iter(tasks).join_all().await.into_iter().collect()
-}
-
-impl Caller {
-    async fn call(&mut self, call: Call, entry: Entry<'_>) -> Result<()> {
-        let (connection, key) = match (self, call) {
-            (Self::Pith(client), Call::Get) => return check(entry, client.get(&entry.key).await?),
-            (Self::Pith(client), Call::Put) => {
-                return Ok(client.put(&entry.key, entry.response).await?);
-            }
-            (Self::Redis(connection, key), _) => (connection, key),
-        };
-        key.clear();
-        Form::Native.write_key(&entry.key, key);
-        let command = match call {
-            Call::Get => redis::Cmd::get(&key[..]),
-            Call::Put => {
-                let lifetime = Form::Native.lifetime(&entry).unwrap_or_default();
-                redis::Cmd::set_ex(&key[..], entry.response, lifetime.into())
-            }
-        };
-        match (connection.send_packed_command(&command).await?, call) {
-            (redis::Value::BulkString(hit), Call::Get) => check(entry, Some(hit)),
-            (redis::Value::Okay, Call::Put) => Ok(()),
-            (other, _) => bail!("Redis replied {other:?}"),
-        }
-    }
-}
-
-/// Enough to show that each reply went to its own call.
-fn check(entry: Entry<'_>, hit: Option<impl AsRef<[u8]>>) -> Result<()> {
-    let hit = hit.context("an entry is missing; give entries with longer TTLs")?;
-    let question = Question::read(hit.as_ref(), Header::LEN)?;
-    ensure!(question == entry.key.question, "wrong answer for {}", entry.key.question.name);
-    Ok(())
 }
