@@ -3,8 +3,9 @@
 use std::collections::HashSet;
 use std::path::PathBuf;
 
+use pith_loadgen::dialect::Form;
 use pith_loadgen::traffic::{Answers, Entry, Lookups, Mix, Model, Popularity};
-use pith_protocol::dns::{Parser, Section, rcode, rtype};
+use pith_protocol::dns::{NameBuf, Parser, Section, rcode, rtype};
 use pith_protocol::{Key, message_file};
 
 fn generate(mix: Mix, count: usize) -> Answers {
@@ -47,6 +48,21 @@ fn every_number_has_its_own_key_and_a_well_formed_answer() {
             assert_eq!(Key::of(&parser.parse(response).unwrap(), 0), Ok(key));
             hickory_proto::op::Message::from_vec(response).unwrap();
             assert!(seen.insert(key.question.name.to_string()), "{key:?} comes twice");
+        }
+    }
+}
+
+#[test]
+fn keys_that_differ_little_stay_apart_in_every_form() {
+    for form in [Form::Native, Form::Unbound] {
+        let mut seen = HashSet::new();
+        for name in (0..40).flat_map(|n| [format!("n{n}"), format!("a1cdn.n{n}")]) {
+            let name: NameBuf = name.parse().unwrap();
+            for (namespace, qtype) in (0..300).flat_map(|n| [1, 28, 48].map(|qtype| (n, qtype))) {
+                let (key, mut written) = (Key::new(name.as_name(), qtype), Vec::new());
+                form.write_key(&Key { namespace, ..key }, &mut written);
+                assert!(seen.insert(written), "{form:?}: {key:?} in namespace {namespace}");
+            }
         }
     }
 }

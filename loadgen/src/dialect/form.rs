@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use pith_protocol::Key;
 use pith_protocol::dns::{CLASS_IN, Edns, rtype};
-use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
+use xxhash_rust::xxh3::xxh3_128;
 
 use super::check::Records;
 use crate::traffic::Entry;
@@ -40,11 +40,11 @@ impl Form {
             out.truncate(start);
         }
         // Unbound uses SHA-256. To a server, any 256 bits that look random are the same.
-        let seed = u64::from(key.namespace) << 34 | details(key);
-        let halves = key.question.name.with_lowercase(|name| {
-            let first = xxh3_128_with_seed(name, seed).to_le_bytes();
-            [first, xxh3_128(&first).to_le_bytes()]
-        });
+        // The rest of the key is hashed as data: as a seed, it can cancel a change in a short name.
+        let name = key.question.name.with_lowercase(xxh3_128);
+        let rest = u128::from(key.namespace) << 64 | u128::from(details(key));
+        let first = xxh3_128([name, rest].map(u128::to_le_bytes).as_flattened()).to_le_bytes();
+        let halves = [first, xxh3_128(&first).to_le_bytes()];
         out.resize(start + 64, 0);
         const_hex::encode_to_slice_upper(halves.as_flattened(), &mut out[start..])
             .expect("it fits");
