@@ -42,7 +42,7 @@ pub fn serving<'a>(
 ) -> Option<Found<'a>> {
     let Prepared { key, hash, glimpse } = prepared;
     if let Some(source) = key.source() {
-        return subnets::serving(store, key, source, now, scratch);
+        return subnets::serving(store, prepared, source, now, scratch);
     }
     let plain = exact(store, key, Audience::PLAIN, (hash, glimpse), now, scratch);
     if store.contents.for_everyone == 0 || plain.is_some_and(|found| found.meta.deadline > now) {
@@ -64,6 +64,17 @@ pub fn variant<'a>(
     let bytes = audience.to_bytes();
     let found = exact(store, key, &bytes, (hash(store, key, &bytes), Glimpse::NONE), now, scratch)?;
     Some(Found { scope: audience.scope(), ..found })
+}
+
+/// The list of a question's subnets. `prepared` must have a subnet.
+#[inline(never)]
+pub fn directory<'a>(
+    store: &'a Store<Bodies>,
+    Prepared { key, hash, glimpse }: Prepared<'_>,
+    now: u32,
+    scratch: &mut Buffer,
+) -> Option<Found<'a>> {
+    exact(store, key, Audience::DIRECTORY, (hash, glimpse), now, scratch)
 }
 
 #[inline(always)]

@@ -193,40 +193,32 @@ impl Shard {
     #[inline(always)]
     fn store_packed(
         &mut self,
-        Prepared { key, hash, glimpse }: Prepared<'_>,
+        prepared: Prepared<'_>,
         Packed { entry, lifetime }: Packed,
         as_of: u32,
         now: u32,
     ) {
         let meta =
             Meta { deadline: as_of + lifetime, hits: 0, mark: rules::refresh_mark(lifetime) };
-        if key.source().is_none() {
-            return self.store_body(hash, glimpse, entry, meta, now);
+        match prepared.key.source() {
+            None => self.store_body(prepared.hash, prepared.glimpse, entry, meta, now),
+            Some(_) => self.store_variant(prepared, entry, meta, now),
         }
-        let audience = self.audience_of(entry);
-        self.store_variant(key, audience, entry, meta, now);
-        self.list_variant(key, audience, meta.deadline, now);
     }
 
-    fn audience_of(&self, entry: EntryId) -> Audience {
+    pub(super) fn audience_of(&self, entry: EntryId) -> Audience {
         Audience::read(Head::read(&mut Reader(self.packer.body(entry))).0.audience)
     }
 
-    #[inline(never)]
-    pub(super) fn store_variant(
+    #[inline(always)]
+    pub(super) fn store_body(
         &mut self,
-        key: &Key<'_>,
-        audience: Audience,
+        hash: u64,
+        glimpse: Glimpse,
         entry: EntryId,
         meta: Meta,
         now: u32,
     ) {
-        let hash = find::hash(&self.store, key, &audience.to_bytes());
-        self.store_body(hash, Glimpse::NONE, entry, meta, now);
-    }
-
-    #[inline(always)]
-    fn store_body(&mut self, hash: u64, glimpse: Glimpse, entry: EntryId, meta: Meta, now: u32) {
         let (symbols, body) = (self.store.contents.symbols, self.packer.body(entry));
         self.store.put(
             hash,

@@ -3,30 +3,34 @@
 //! Each is an entry of its own. One more entry for the question, its directory, lists them oldest
 //! first. The list is only a hint, since any of them may have been evicted.
 
+use arrayvec::ArrayVec;
 use pith_protocol::{Key, Subnet};
 
 use super::head::Outcome;
-use super::{Audience, Found, Head, find, rules};
+use super::{Audience, Found, Head, Prepared, find, rules};
 use crate::Shard;
 use crate::contents::Bodies;
-use crate::pack::{Buffer, Reader};
-use crate::store::{Meta, Store};
+use crate::pack::{Buffer, EntryId, Reader, Writer};
+use crate::store::{Glimpse, Meta, Store};
 
 /// The most subnets that one question keeps answers for.
 const MAX_SUBNETS: usize = 128;
+
+/// Audiences, each after its length.
+type List = ArrayVec<u8, { MAX_SUBNETS * (1 + Audience::MAX_LEN) }>;
 
 /// The answer with the longest scope that covers the source.
 #[inline(never)]
 pub fn serving<'a>(
     store: &'a Store<Bodies>,
-    key: &Key<'_>,
+    prepared: Prepared<'_>,
     source: Subnet,
     now: u32,
     scratch: &mut Buffer,
 ) -> Option<Found<'a>> {
-    let directory = find::variant(store, key, Audience::Directory, now, scratch);
+    let (key, directory) = (prepared.key, find::directory(store, prepared, now, scratch));
     let mut best: Option<Found<'a>> = None;
-    for audience in listed(directory.as_ref()).filter(|audience| audience.serves(source)) {
+    for audience in items(list_of(directory)).filter_map(|item| if_serving(item, source)) {
         if best.as_ref().is_none_or(|best| audience.scope() >= best.scope) {
             best = find::variant(store, key, audience, now, scratch).or(best);
         }
@@ -36,45 +40,85 @@ pub fn serving<'a>(
 }
 
 impl Shard {
-    /// Enters a new answer in its question's directory, and removes those that it displaces.
+    /// Stores the answer to a key with a subnet, lists it, and removes those that it displaces.
     #[inline(never)]
-    pub(super) fn list_variant(&mut self, key: &Key<'_>, new: Audience, deadline: u32, now: u32) {
-        let source = key.source().expect("only a key with a subnet has such an answer");
-        let directory =
-            find::variant(&self.store, key, Audience::Directory, now, &mut self.unpacked);
-        let deadline = directory.as_ref().map_or(deadline, |old| old.meta.deadline.max(deadline));
-        let mut audiences: Vec<_> = listed(directory.as_ref()).filter(|&old| old != new).collect();
-        let (had_directory, is_listed) = (directory.is_some(), new != Audience::Everyone);
+    pub(super) fn store_variant(
+        &mut self,
+        prepared: Prepared<'_>,
+        entry: EntryId,
+        meta: Meta,
+        now: u32,
+    ) {
+        let (key, new) = (prepared.key, self.audience_of(entry));
+        let hash = find::hash(&self.store, key, &new.to_bytes());
+        self.store.prefetch_bucket(hash);
 
-        audiences.retain(|&old| match (old, new) {
-            (Audience::Only { .. }, Audience::Only { .. }) if old.serves(source) => {
-                !self.remove_variant(key, old, false, now)
-            }
-            // An old answer of longer scope would hide the new one from the asker that fetched it.
-            _ if old.serves(source) && old.scope() > new.scope() => {
-                !self.remove_variant(key, old, true, now)
-            }
-            _ => true,
-        });
-        audiences.extend(is_listed.then_some(new));
-        if audiences.len() > MAX_SUBNETS {
-            self.remove_variant(key, audiences.remove(0), false, now);
+        let directory = find::directory(&self.store, prepared, now, &mut self.unpacked);
+        let deadline = directory.map_or(meta.deadline, |old| old.meta.deadline.max(meta.deadline));
+        let mut list = List::new();
+        list.try_extend_from_slice(list_of(directory)).expect("no list is longer");
+        if directory.is_some() || new != Audience::Everyone {
+            self.enlist(key, new, &mut list, now);
+            self.store.prefetch_entry(hash);
+            self.store_directory(prepared, entry, &list, deadline, now);
         }
-        if had_directory || is_listed {
-            let len = key.question.wire_len() + audiences.len() * (1 + Audience::MAX_LEN);
-            self.make_room_to_pack(len);
-            let entry = self.packer.draft(len, |draft| {
-                Head::of(key, Audience::DIRECTORY).write(Outcome::default(), &mut draft.out);
-                key.question.name.with_lowercase(|name| draft.lone_name(name));
-                for bytes in audiences.iter().map(|audience| audience.to_bytes()) {
-                    draft.out.u8(bytes.len() as u8);
-                    draft.out.slice(&bytes);
+        self.store_body(hash, Glimpse::NONE, entry, meta, now);
+    }
+
+    /// Makes `new` the youngest of a list, and removes the answers that give way to it.
+    fn enlist(&mut self, key: &Key<'_>, new: Audience, list: &mut List, now: u32) {
+        let source = key.source().expect("only a key with a subnet has such an answer");
+        let (mut at, mut count) = (0, 0);
+        while let Some(&len) = list.get(at) {
+            let end = at + 1 + usize::from(len);
+            let item = &list[at + 1..end];
+            let is_gone = if_serving(item, source).is_some_and(|old| match (old, new) {
+                _ if old == new => true,
+                (Audience::Only { .. }, Audience::Only { .. }) => {
+                    self.remove_variant(key, old, false, now)
                 }
+                // An old answer of longer scope would hide the new one from the asker that fetched it.
+                _ => old.scope() > new.scope() && self.remove_variant(key, old, true, now),
             });
-            self.packer.finish();
-            let meta = Meta { deadline, hits: 0, mark: 0 };
-            self.store_variant(key, Audience::Directory, entry, meta, now);
+            match is_gone {
+                true => drop(list.drain(at..end)),
+                false => (at, count) = (end, count + 1),
+            }
         }
+        if new == Audience::Everyone {
+            return;
+        }
+        if count == MAX_SUBNETS {
+            let oldest = &list[1..][..list[0].into()];
+            self.remove_variant(key, Audience::read(oldest), false, now);
+            list.drain(..1 + oldest.len());
+        }
+        let bytes = new.to_bytes();
+        list.push(bytes.len() as u8);
+        list.extend(bytes);
+    }
+
+    /// The question's name is taken as `answer` has it packed.
+    fn store_directory(
+        &mut self,
+        Prepared { key, hash, glimpse }: Prepared<'_>,
+        answer: EntryId,
+        list: &[u8],
+        deadline: u32,
+        now: u32,
+    ) {
+        let (symbols, mut packed) = (self.store.contents.symbols, Reader(self.packer.body(answer)));
+        Head::read(&mut packed);
+        let from_name = packed.0;
+        symbols.unpack(&mut packed, &mut Writer::new(&mut self.unpacked, 0));
+
+        let mut out = Writer::new(&mut self.unpacked, 0);
+        Head::of(key, Audience::DIRECTORY).write(Outcome::default(), &mut out);
+        out.slice(&from_name[..from_name.len() - packed.0.len()]);
+        out.slice(list);
+        let (body, meta) = (out.finish(), Meta { deadline, hits: 0, mark: 0 });
+        self.store
+            .put(hash, glimpse, body, meta, now, |old| find::has_same_key(symbols, old, body));
     }
 
     /// Removes an answer, or only one that is due for renewal. Returns whether none is left.
@@ -99,21 +143,30 @@ impl Shard {
     }
 }
 
-impl Audience {
-    fn serves(self, asker: Subnet) -> bool {
-        match self {
-            Self::Within(subnet) => subnet.covers(&asker),
-            Self::Only { source, .. } => source == asker,
-            Self::Everyone => true,
-            Self::Plain | Self::Directory => false,
-        }
+/// A listed audience, if it serves the asker.
+#[inline(always)]
+fn if_serving(item: &[u8], asker: Subnet) -> Option<Audience> {
+    // Most of a long list differs in a whole byte of the prefix, which is quicker to see.
+    let whole_bytes = &item[2..][..usize::from(item[1] / 8)];
+    if whole_bytes.iter().zip(asker.address_bytes()).rev().any(|(ours, theirs)| ours != theirs) {
+        return None;
     }
+    Some(Audience::read(item)).filter(|audience| match audience {
+        Audience::Within(subnet) => subnet.covers(&asker),
+        Audience::Only { source, .. } => *source == asker,
+        _ => unreachable!("only subnets are listed"),
+    })
 }
 
-fn listed<'a>(directory: Option<&Found<'a>>) -> impl Iterator<Item = Audience> + use<'a> {
-    let mut list = directory.map_or(Reader(&[]), |directory| directory.rest);
+fn list_of(directory: Option<Found<'_>>) -> &[u8] {
+    directory.map_or(&[], |directory| directory.rest.0)
+}
+
+#[inline(always)]
+fn items(list: &[u8]) -> impl Iterator<Item = &[u8]> + use<'_> {
+    let mut list = Reader(list);
     std::iter::from_fn(move || {
         let len = *list.0.split_off_first()?;
-        Some(Audience::read(list.slice(len.into())))
+        Some(list.slice(len.into()))
     })
 }

@@ -141,11 +141,6 @@ fn longest_entry(len: usize) -> usize {
 }
 
 impl Draft<'_> {
-    /// Packs a name that belongs to no message.
-    pub fn lone_name(&mut self, name: &[u8]) {
-        self.source.lone_name(name, &mut self.out);
-    }
-
     /// Packs `name` for the question, from which it may differ in letter case, then some of the
     /// records from the first on, then `extra`. `excess` gives a record's TTL less the base that
     /// unpacking will add.
