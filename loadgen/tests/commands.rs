@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use pith_loadgen::driver::Endpoint;
+use pith_loadgen::dialect::Native;
+use pith_loadgen::driver::{Action, Driver, Endpoint, Order, Pace, Plan, Pool, Shape};
 use pith_loadgen::process::{self, Process};
 use pith_loadgen::traffic::{Answers, Mix, Model};
 use pith_protocol::frame::{Frame, MAX_REQUEST};
@@ -148,6 +149,31 @@ fn in_an_open_loop_latency_counts_from_when_a_request_was_due() {
     ]));
     assert!(number(&run["lookups"]["max_micros"]) > 200_000.0, "{run}");
     assert_eq!(run["lookups"]["held_its_pace"], false);
+}
+
+#[test]
+fn a_paced_request_is_sent_whichever_shard_it_is_for() {
+    let (_server, address) = pithd(&mut loadgen("pithd --shards 3"));
+    let answers = Answers::generate(Model::new(Mix::Cloudflare, 1), 200).unwrap();
+    let pool = Pool { answers: &answers, model: None, namespace: 0 };
+    let plan = Plan { pace: Pace::Rate(2000.0), ..Plan::whole(Shape { connections: 3, depth: 4 }) };
+    let dialect = Native { allow_stale: false, checked: true };
+    let endpoint = Endpoint::native(address.parse().unwrap());
+    let mut driver = Driver::connect(&endpoint, &dialect, plan, true).unwrap();
+    // The second of each pair falls due while the driver is looking at any one of the shards.
+    for first in (0..200).step_by(2) {
+        let mut script = pool.script(Action::Put, Order::Series(first..first + 2));
+        assert_eq!(driver.run(&mut script, &mut |_| Ok(())).unwrap().stored, 2);
+    }
+}
+
+#[test]
+fn compare_says_when_a_sample_is_too_small() {
+    let compare =
+        json(&mut loadgen("compare --targets pith --rows memory,put --entries 9 --rounds 1"));
+    let warnings = compare["warnings"].to_string();
+    assert!(warnings.contains("memory, pith: too few"), "{warnings}");
+    assert!(warnings.contains("put, pith: too few"), "{warnings}");
 }
 
 #[test]

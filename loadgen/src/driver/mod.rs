@@ -154,7 +154,7 @@ impl<D: Dialect> Driver<D> {
     /// Sleeps only through whole milliseconds, since a timeout is rounded up to one.
     fn timeout<S>(&self, run: &Run<'_, S>, now: Duration) -> Duration {
         let until_due = match run.next {
-            Some(op) if self.plan.pace != Pace::Closed && run.waiting == 0 => {
+            Some(op) if self.plan.pace != Pace::Closed && self.could_send(run) => {
                 Duration::from_nanos(op.due).saturating_sub(now)
             }
             _ => TICK,
@@ -166,8 +166,27 @@ impl<D: Dialect> Driver<D> {
         }
     }
 
+    /// Whether a request that fell due now might go at once.
+    fn could_send<S>(&self, run: &Run<'_, S>) -> bool {
+        run.busy < self.connections.len() && run.waiting < self.room()
+    }
+
+    fn room(&self) -> usize {
+        BACKLOG * self.plan.shape.depth as usize * self.connections.len()
+    }
+
     /// Gives each free connection a batch, as far as there are requests to send.
     fn dispatch(&mut self, run: &mut Run<'_, impl Script>) -> Result<()> {
+        loop {
+            self.visit_lanes(run)?;
+            // Drawing for one lane can fill another that has been passed.
+            if self.lanes.iter().all(|lane| lane.waiting.is_empty() || lane.free.is_empty()) {
+                return Ok(());
+            }
+        }
+    }
+
+    fn visit_lanes(&mut self, run: &mut Run<'_, impl Script>) -> Result<()> {
         for lane in 0..self.lanes.len() {
             while let Some(&index) = self.lanes[lane].free.front() {
                 self.draw(lane, run);
@@ -219,7 +238,7 @@ impl<D: Dialect> Driver<D> {
     fn draw(&mut self, wanted: usize, run: &mut Run<'_, impl Script>) {
         let Plan { shape, pace, .. } = self.plan;
         let now = if pace == Pace::Closed { u64::MAX } else { run.now() };
-        let room = BACKLOG * shape.depth as usize * self.connections.len();
+        let room = self.room();
         while self.lanes[wanted].waiting.len() < shape.depth as usize
             && run.waiting < room
             && let Some(op) = run.next.filter(|op| op.due <= now)

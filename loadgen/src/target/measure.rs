@@ -130,6 +130,8 @@ impl Server {
             }
             Ok(())
         })?;
+        // The kernel brings a thread's CPU time up to date only on a tick, or as it falls idle.
+        std::thread::sleep(Duration::from_millis(1));
         let cpu = self.cpu_time()?.saturating_sub(cpu_before.unwrap_or_default());
         ensure!(tally.operations() > 0, "no request was sent; lengthen --duration or raise --rate");
         Ok(Measured { figures: figures_of(&tally, cpu), tally })

@@ -17,6 +17,9 @@ use crate::ratio::Spread;
 use crate::report::{Bar, Chart, Findings, Report, Table};
 use crate::target::{Measured, Moment, Server, Target};
 
+/// In a fill of fewer, a server's fixed costs outweigh those of its entries.
+const FEW_ENTRIES: u64 = 100_000;
+
 /// The columns of a row's table, where it has them.
 const SHOWN: [Metric; 9] = [
     Metric::BytesPerEntry,
@@ -85,7 +88,16 @@ impl Comparison {
     }
 
     pub fn add(&mut self, row: Row, target: Target, measured: Measured) {
+        let filled = match row {
+            Row::Memory => measured.figures.get(&Metric::Entries).map(|&entries| entries as u64),
+            Row::Put => Some(measured.tally.operations()),
+            _ => None,
+        };
         let problems = [
+            (
+                filled.is_some_and(|entries| entries < FEW_ENTRIES),
+                "too few entries for the figure to mean much; give more with --entries or --file",
+            ),
             (
                 measured.is_generator_bound(self.shards),
                 "the generator was the bottleneck, so operations/s is a lower bound",
