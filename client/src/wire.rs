@@ -77,11 +77,7 @@ impl Endpoint {
                 let name = self.config.tls_name.as_ref().unwrap_or(&self.host).clone();
                 let connecting =
                     Box::pin(TlsConnector::from(Arc::clone(tls)).connect(name, socket));
-                Either::Right(Box::new(
-                    connecting
-                        .await
-                        .map_err(|error| io::Error::other(format!("TLS failed: {error}")))?,
-                ))
+                Either::Right(Box::new(connecting.await.map_err(explain_tls_failure)?))
             }
         };
         Ok(Wire {
@@ -157,4 +153,12 @@ impl Decoder for Codec {
         let body = if len == 0 { Bytes::new() } else { input.split_to(len).freeze() };
         Ok(Some(Received { opcode, id, body }))
     }
+}
+
+fn explain_tls_failure(error: io::Error) -> io::Error {
+    let hint = match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+        Some(tokio_rustls::rustls::Error::InvalidMessage(_)) => ", and the node may not use it",
+        _ => "",
+    };
+    io::Error::other(format!("TLS failed{hint}: {error}"))
 }

@@ -222,6 +222,9 @@ async fn ask_upstream(
     // Boxed, so that queries which only wait for another's resolution stay small.
     Box::pin(shared.upstreams.resolve(&key, recurse)).await.inspect_err(|error| {
         debug!(%error, name = %key.question.name, qtype = key.question.qtype, "not resolved");
-        WARNING.then(|| warn!(%error, "no upstream answered"));
+        WARNING.then(|| {
+            let asked: Vec<_> = shared.upstreams.servers.iter().map(|one| one.address).collect();
+            warn!(%error, ?asked, "no upstream answered");
+        });
     })
 }

@@ -71,8 +71,7 @@ impl State {
         });
         let journal = journal.with_context(|| format!("cannot read {:?}", files.journal))?;
         if has_gap && reader.is_some() {
-            damage =
-                Some(anyhow!("its journal is, so any entry may have been purged; loading none"));
+            damage = Some(anyhow!("a purge in its journal is unreadable, so no entry is loaded"));
         }
 
         let reader = reader.filter(|_| !has_gap);

@@ -54,13 +54,11 @@ pub async fn purge(client: &Client, target: &Target, output: Output) -> anyhow::
     let mut total = Purged::default();
     results.iter().flat_map(|node| &node.result).for_each(|&purged| total += purged);
     let describe = |purged: &Purged| {
-        (
-            format!(
-                "removed {} entries; {} opaque values could not be inspected",
-                purged.removed, purged.opaque
-            ),
-            json!(purged),
-        )
+        let kept = match purged.opaque {
+            0 => String::new(),
+            count => format!("; kept {count} Redis values that are not DNS messages"),
+        };
+        (format!("removed {} entries{kept}", purged.removed), json!(purged))
     };
     report(&results, describe(&total), describe, output, "the purge missed")
 }

@@ -62,7 +62,7 @@ pub async fn run(
         client.lookup(&key, GetOptions { allow_stale: asked.stale, want_lease: false }).await?;
     let Some(wire) = found.answer else {
         eprintln!(
-            "pith: miss for {} {}; answers fetched with DO, CD or a subnet need --dnssec, --cd or --subnet, and Redis entries are never shown",
+            "pith: miss for {} {}; an expired answer needs --stale, one fetched with DO, CD or a subnet needs --dnssec, --cd or --subnet, and Redis entries are never shown",
             asked.name, asked.rtype
         );
         output.print("", json!({ "hit": false }))?;
