@@ -165,6 +165,11 @@ impl<'a> Turn<'a> {
                 turn.store(edge.saturating_sub((puts / 3.0) as u64).max(1))?;
             }
         }
+        if rows.iter().any(|row| row.is_paced()) {
+            // Freeing the last server's memory can pause a virtual machine for seconds afterwards,
+            // which would count against whichever server fills soonest.
+            turn.server.rest(arguments.duration)?;
+        }
         Ok(turn)
     }
 
