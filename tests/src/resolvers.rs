@@ -6,25 +6,30 @@ mod nsd;
 mod unbound;
 
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
+use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
 use std::time::Duration;
 
 use hickory_proto::op::Message;
 pub use nsd::Nsd;
 use pith_protocol::Key;
 use pith_protocol::dns::{Builder, Edns, Flags, MAX_MESSAGE};
+use socket2::{Domain, Socket, Type};
 pub use unbound::Unbound;
 
 use crate::messages::name;
 
-/// A loopback address for a program that cannot choose its own port. It is free for TCP and UDP.
+/// A loopback address for a program that cannot choose its own port.
 pub fn free_address() -> SocketAddr {
     // Below the ports that the kernel hands out, so that no other socket takes it meanwhile.
     let mut addresses = std::iter::repeat_with(|| rand::random_range(10_000..32_000))
         .map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
-    addresses
-        .find(|address| TcpListener::bind(address).is_ok() && UdpSocket::bind(address).is_ok())
-        .unwrap()
+    // The probe never listens: a child that another thread is starting may hold it a little longer.
+    let probe = |address: SocketAddr| {
+        let socket = Socket::new(Domain::IPV4, Type::STREAM, None)?;
+        socket.set_reuse_address(true)?;
+        socket.bind(&address.into())
+    };
+    addresses.find(|&address| probe(address).is_ok()).unwrap()
 }
 
 /// Asks over UDP, with recursion desired and DO set.
