@@ -30,7 +30,10 @@ pub fn serving<'a>(
 ) -> Option<Found<'a>> {
     let (key, directory) = (prepared.key, find::directory(store, prepared, now, scratch));
     let mut best: Option<Found<'a>> = None;
-    for audience in items(list_of(directory)).filter_map(|item| if_serving(item, source)) {
+    let mut list = list_of(directory);
+    for audience in
+        std::iter::from_fn(|| take_item(&mut list)).filter_map(|item| if_serving(item, source))
+    {
         if best.as_ref().is_none_or(|best| audience.scope() >= best.scope) {
             best = find::variant(store, key, audience, now, scratch).or(best);
         }
@@ -69,9 +72,8 @@ impl Shard {
     fn enlist(&mut self, key: &Key<'_>, new: Audience, list: &mut List, now: u32) {
         let source = key.source().expect("only a key with a subnet has such an answer");
         let (mut at, mut count) = (0, 0);
-        while let Some(&len) = list.get(at) {
-            let end = at + 1 + usize::from(len);
-            let item = &list[at + 1..end];
+        while let Some(item) = take_item(&mut &list[at..]) {
+            let end = at + 1 + item.len();
             let is_gone = if_serving(item, source).is_some_and(|old| match (old, new) {
                 _ if old == new => true,
                 (Audience::Only { .. }, Audience::Only { .. }) => {
@@ -89,7 +91,7 @@ impl Shard {
             return;
         }
         if count == MAX_SUBNETS {
-            let oldest = &list[1..][..list[0].into()];
+            let oldest = take_item(&mut &list[..]).expect("the list is full");
             self.remove_variant(key, Audience::read(oldest), false, now);
             list.drain(..1 + oldest.len());
         }
@@ -163,10 +165,7 @@ fn list_of(directory: Option<Found<'_>>) -> &[u8] {
 }
 
 #[inline(always)]
-fn items(list: &[u8]) -> impl Iterator<Item = &[u8]> + use<'_> {
-    let mut list = Reader(list);
-    std::iter::from_fn(move || {
-        let len = *list.0.split_off_first()?;
-        Some(list.slice(len.into()))
-    })
+fn take_item<'a>(list: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let len = *list.split_off_first()?;
+    list.split_off(..usize::from(len))
 }
