@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use pith_loadgen::process::{Process, set_cpus_apart};
+use pith_loadgen::target::room_for;
 use pith_loadgen::traffic::Answers;
 use pith_server::allocator::Allocator;
 
@@ -23,8 +24,9 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn pithd() -> Result<Self> {
-        Self::own(&mut this_program("pithd")?, &["--shards", "1"])
+    pub fn pithd(answers: &Answers) -> Result<Self> {
+        let memory = room_for(answers).to_string();
+        Self::own(&mut this_program("pithd")?, &["--shards", "1", "--memory", &memory])
     }
 
     pub fn proxy(tier: &Self, upstream: SocketAddr) -> Result<Self> {

@@ -52,7 +52,7 @@ pub struct Options {
 
 pub fn run(options: &Options) -> Result<Results> {
     let answers = Arc::new(options.source.load_at_least(1, options.entries)?);
-    let servers = [Server::pithd()?, Server::redis("redis-server")?];
+    let servers = [Server::pithd(&answers)?, Server::redis("redis-server")?];
     let mut builder = match options.multi_thread {
         true => Builder::new_multi_thread(),
         false => Builder::new_current_thread(),

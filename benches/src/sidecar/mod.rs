@@ -50,7 +50,7 @@ struct Side {
 pub fn run(options: &Options) -> Result<Results> {
     let answers = Arc::new(Answers::generate(Model::new(Mix::Cloudflare, SEED), options.entries)?);
     let upstream = Upstream::start(Arc::clone(&answers))?;
-    let (pithd, valkey) = (Server::pithd()?, Server::redis("valkey-server")?);
+    let (pithd, valkey) = (Server::pithd(&answers)?, Server::redis("valkey-server")?);
     let mut fronts = vec![(PITH.to_owned(), Server::proxy(&pithd, upstream.address)?)];
     for &threads in &options.unbound_threads {
         let name = format!("Unbound (threads: {threads}) + Valkey");
