@@ -7,6 +7,7 @@ mod layout;
 mod message;
 mod name;
 mod parser;
+mod signature;
 
 pub use builder::Builder;
 pub use edns::{ClientSubnet, Edns, option};
@@ -15,6 +16,7 @@ pub use layout::Layout;
 pub use message::{Message, Question, Record, Section};
 pub use name::{Name, NameBuf, spelled_len};
 pub use parser::Parser;
+pub use signature::Signature;
 
 /// The longest message that a 2-byte TCP length can announce.
 pub const MAX_MESSAGE: usize = 65_535;
