@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use pith_protocol::{pem_file, token_file};
+use pith_settings::{pem_file, token_file};
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName};
 use tokio_rustls::rustls::{ClientConfig, RootCertStore};
@@ -116,11 +116,7 @@ impl Security {
         });
         let roots = roots.map_err(Error::config)?;
         // Named, so that it works whichever providers the rest of the program enables.
-        #[allow(
-            deprecated,
-            reason = "ring has no post-quantum key exchange, but builds in seconds"
-        )]
-        let provider = tokio_rustls::rustls::crypto::ring::default_provider();
+        let provider = tokio_rustls::rustls::crypto::aws_lc_rs::default_provider();
         let builder = ClientConfig::builder_with_provider(provider.into())
             .with_safe_default_protocol_versions();
         Ok(Some(

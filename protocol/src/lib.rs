@@ -8,7 +8,6 @@ pub mod dns;
 pub mod frame;
 mod key;
 pub mod message_file;
-pub mod pem_file;
 mod purge;
 mod refusal;
 mod reply;
@@ -16,7 +15,6 @@ mod request;
 pub mod route;
 mod stats;
 mod subnet;
-pub mod token_file;
 
 pub use key::{Key, KeyBuf};
 pub use purge::{Purge, PurgeBuf, Purged};

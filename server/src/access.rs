@@ -6,7 +6,7 @@ use std::sync::{Arc, RwLock};
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use pith_protocol::{pem_file, token_file};
+use pith_settings::{pem_file, token_file};
 use subtle::{Choice, ConstantTimeEq};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ServerConfig;
@@ -83,7 +83,6 @@ pub fn tls_acceptor(
     })?;
     let private =
         pem_file::read(key, "private key", |pem| PrivateKeyDer::from_pem_slice(pem).ok())?;
-    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds in seconds")]
     let config = ServerConfig::builder().with_no_client_auth().with_single_cert(chain, private);
     let config = config.with_context(|| format!("cannot use {cert:?} with {key:?}"))?;
     Ok(Some(Arc::new(config).into()))
