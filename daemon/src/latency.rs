@@ -31,7 +31,10 @@ impl Latency {
     pub fn buckets(&self) -> impl Iterator<Item = (f64, u64)> {
         self.counts.iter().zip(FIRST_BITS..).map(|(count, bits)| {
             let is_last = bits + 1 == FIRST_BITS + BUCKETS as u32;
-            (if is_last { f64::MAX } else { (1_u64 << bits) as f64 / 1e9 }, count.load(Relaxed))
+            (
+                if is_last { f64::INFINITY } else { (1_u64 << bits) as f64 / 1e9 },
+                count.load(Relaxed),
+            )
         })
     }
 

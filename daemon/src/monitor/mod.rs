@@ -2,7 +2,9 @@
 //!
 //! It asks for no secret, so it shows only figures, and a peer can hold little and not for long.
 
-use std::collections::{BTreeMap, VecDeque};
+mod metrics;
+
+use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
@@ -15,15 +17,11 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Response, StatusCode};
 use hyper_util::rt::TokioIo;
-use prometheus::proto::{
-    Bucket, Counter, Gauge, Histogram, LabelPair, Metric, MetricFamily, MetricType,
-};
-use prometheus::{TEXT_FORMAT, TextEncoder};
+pub use metrics::{Labels, Metrics};
+use prometheus_client::encoding::prometheus_text;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
-
-use crate::{Latency, process};
 
 /// One more closes the oldest, so that idle peers cannot keep a probe out.
 const MAX_CONNECTIONS: usize = 16;
@@ -97,7 +95,7 @@ async fn respond(daemon: &impl Monitored, method: &Method, path: &str) -> Respon
         "/metrics" => {
             let mut metrics = Metrics::of_process();
             daemon.measure(&mut metrics).await;
-            (StatusCode::OK, TEXT_FORMAT, metrics.into_text())
+            (StatusCode::OK, prometheus_text::CONTENT_TYPE, metrics.into_text())
         }
         "/health" => {
             daemon.check_health().await;
@@ -111,82 +109,4 @@ async fn respond(daemon: &impl Monitored, method: &Method, path: &str) -> Respon
     };
     let response = Response::builder().status(status).header(CONTENT_TYPE, format);
     response.header(ALLOW, "GET, HEAD").body(body).expect("the headers are valid")
-}
-
-/// The figures of one scrape. Give a name again, with other labels, for each of its series.
-pub struct Metrics(BTreeMap<String, MetricFamily>);
-
-/// Names and values.
-pub type Labels<'a> = &'a [(&'a str, &'a str)];
-
-impl Metrics {
-    fn of_process() -> Self {
-        let mut metrics = Self(BTreeMap::new());
-        let (cpu, resident) = (process::cpu_time().as_secs_f64(), process::resident_bytes() as f64);
-        metrics.counter("process_cpu_seconds_total", "CPU time used.", &[], cpu);
-        metrics.gauge("process_resident_memory_bytes", "Resident memory.", &[], resident);
-        metrics
-    }
-
-    /// The name must end in `_total`.
-    pub fn counter(&mut self, name: &str, help: &str, labels: Labels<'_>, value: f64) {
-        let mut counter = Counter::default();
-        counter.set_value(value);
-        self.add(name, help, MetricType::COUNTER, labels).set_counter(counter);
-    }
-
-    pub fn gauge(&mut self, name: &str, help: &str, labels: Labels<'_>, value: f64) {
-        let mut gauge = Gauge::default();
-        gauge.set_value(value);
-        self.add(name, help, MetricType::GAUGE, labels).set_gauge(gauge);
-    }
-
-    /// One histogram, the sum of those of several threads. The name must end in `_seconds`.
-    pub fn latency<'a>(
-        &mut self,
-        name: &str,
-        help: &str,
-        labels: Labels<'_>,
-        threads: impl IntoIterator<Item = &'a Latency>,
-    ) {
-        let (mut sums, mut seconds): (Vec<_>, _) = (Latency::default().buckets().collect(), 0.0);
-        for latency in threads {
-            sums.iter_mut().zip(latency.buckets()).for_each(|(sum, (_, count))| sum.1 += count);
-            seconds += latency.total().as_secs_f64();
-        }
-        let (mut buckets, mut requests) = (Vec::new(), 0);
-        for (bound, count) in sums {
-            requests += count;
-            let mut bucket = Bucket::default();
-            bucket.set_upper_bound(bound);
-            bucket.set_cumulative_count(requests);
-            buckets.push(bucket);
-        }
-        // The encoder writes the unbounded one itself.
-        buckets.pop();
-        let mut histogram = Histogram::default();
-        histogram.set_bucket(buckets);
-        histogram.set_sample_count(requests);
-        histogram.set_sample_sum(seconds);
-        self.add(name, help, MetricType::HISTOGRAM, labels).set_histogram(histogram);
-    }
-
-    fn add(&mut self, name: &str, help: &str, kind: MetricType, labels: Labels<'_>) -> &mut Metric {
-        let family = self.0.entry(name.into()).or_default();
-        family.set_name(name.into());
-        family.set_help(help.into());
-        family.set_field_type(kind);
-        let labels = labels.iter().map(|&(name, value)| {
-            let mut label = LabelPair::default();
-            label.set_name(name.into());
-            label.set_value(value.into());
-            label
-        });
-        family.mut_metric().push_mut(Metric::from_label(labels.collect()))
-    }
-
-    fn into_text(self) -> String {
-        let families: Vec<_> = self.0.into_values().collect();
-        TextEncoder::new().encode_to_string(&families).expect("each family has a name and a series")
-    }
 }
