@@ -53,6 +53,8 @@ pub enum FrameError {
     Name(#[from] DnsError),
     #[error("bad subnet: {0}")]
     Subnet(#[from] SubnetError),
+    #[error("a text field is not UTF-8")]
+    BadText,
     #[error("the statistics cannot be decoded")]
     BadStats,
 }

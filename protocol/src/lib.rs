@@ -6,6 +6,7 @@
 
 pub mod dns;
 pub mod frame;
+mod generation;
 mod key;
 pub mod message_file;
 mod purge;
@@ -16,10 +17,13 @@ pub mod route;
 mod stats;
 mod subnet;
 
+pub use generation::Generation;
 pub use key::{Key, KeyBuf};
-pub use purge::{Purge, PurgeBuf, Purged};
+pub use purge::{
+    Purge, PurgeBuf, PurgeId, PurgeIndex, PurgeLog, PurgeRecord, PurgeRecordBuf, Purged,
+};
 pub use refusal::Refusal;
-pub use reply::{Advice, ErrorCode, Generation, Lookup, Reply};
+pub use reply::{Advice, ErrorCode, Lookup, Reply};
 pub use request::{GetOptions, Hello, LeaseId, Release, Request};
 pub use stats::{Counters, Stats};
 pub use subnet::{Subnet, SubnetError};

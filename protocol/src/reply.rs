@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use crate::frame::{self, Body, Frame, FrameError};
-use crate::{LeaseId, Purged, Refusal, Stats};
+use crate::{Generation, LeaseId, Purged, Refusal, Stats};
 
 const WELCOME: u8 = 0x81;
 const DONE: u8 = 0x82;
@@ -70,15 +70,6 @@ pub enum Advice {
     HoldOff,
     /// Resolve without a lease.
     ResolveAlone,
-}
-
-/// Changes with each purge, so that an answer fetched before one cannot be stored after it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Generation(pub u64);
-
-impl Generation {
-    /// Stores whatever purges have happened. No shard has this generation.
-    pub const ANY: Self = Self(0);
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -2,7 +2,6 @@
 
 use std::num::NonZeroU32;
 
-use crate::dns::Name;
 use crate::frame::{self, Body, Frame, FrameError};
 use crate::{Generation, Key, Purge, VERSION};
 
@@ -146,12 +145,7 @@ impl<'a> Request<'a> {
                 Self::Release { lease, reason, key: Key::read(body)? }
             }
             STATS => Self::Stats,
-            PURGE => Self::Purge(match body.u8()? {
-                0 => Purge::All,
-                1 => Purge::Name(Name::new(body.rest())?),
-                2 => Purge::Zone(Name::new(body.rest())?),
-                value => return Err(FrameError::BadField { field: "purge kind", value }),
-            }),
+            PURGE => Self::Purge(Purge::read(body)?),
             EXPORT => Self::Export { namespace: body.u32()?, cursor: body.u64()? },
             SNAPSHOT => Self::Snapshot,
             opcode => return Err(FrameError::UnknownOpcode { opcode }),
@@ -197,13 +191,7 @@ impl<'a> Request<'a> {
             }
             Self::Stats => STATS,
             Self::Purge(purge) => {
-                let (kind, name) = match purge {
-                    Purge::All => (0, &[][..]),
-                    Purge::Name(name) => (1, name.as_bytes()),
-                    Purge::Zone(zone) => (2, zone.as_bytes()),
-                };
-                out.push(kind);
-                out.extend_from_slice(name);
+                purge.write(out);
                 PURGE
             }
             Self::Export { namespace, cursor } => {

@@ -8,6 +8,7 @@ mod message;
 mod name;
 mod parser;
 mod signature;
+mod ttl;
 
 pub use builder::Builder;
 pub use edns::{ClientSubnet, Edns, option};

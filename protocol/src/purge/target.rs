@@ -1,8 +1,10 @@
-//! Which entries a purge covers.
+//! Which entries a purge of one name or zone covers.
 
+use std::fmt;
 use std::ops::AddAssign;
 
 use crate::dns::{Message, Name, NameBuf, rtype};
+use crate::frame::{Body, FrameError};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purge<'a> {
@@ -31,7 +33,29 @@ impl PurgeBuf {
     }
 }
 
-impl Purge<'_> {
+impl<'a> Purge<'a> {
+    pub(crate) fn read(body: &mut Body<'a>) -> Result<Self, FrameError> {
+        let kind = match body.u8()? {
+            0 => return Ok(Self::All),
+            1 => Self::Name,
+            2 => Self::Zone,
+            value => return Err(FrameError::BadField { field: "purge kind", value }),
+        };
+        let name = Name::read(body.0, 0)?;
+        body.take(name.as_bytes().len())?;
+        Ok(kind(name))
+    }
+
+    pub(crate) fn write(self, out: &mut Vec<u8>) {
+        let (kind, name) = match self {
+            Self::All => (0, &[][..]),
+            Self::Name(name) => (1, name.as_bytes()),
+            Self::Zone(zone) => (2, zone.as_bytes()),
+        };
+        out.push(kind);
+        out.extend_from_slice(name);
+    }
+
     pub fn to_buf(self) -> PurgeBuf {
         match self {
             Self::All => PurgeBuf::All,
@@ -56,7 +80,7 @@ impl Purge<'_> {
 
     /// Whether `matches` holds for any of the names that a purge looks at.
     #[inline]
-    pub fn any_name(message: &Message<'_>, matches: impl Fn(Name<'_>) -> bool) -> bool {
+    pub fn any_name(message: &Message<'_>, mut matches: impl FnMut(Name<'_>) -> bool) -> bool {
         let mut checked_owner: &[u8] = b"\xC0\x0C";
         matches(message.question().name)
             || message.records().iter().filter(|record| record.rtype != rtype::OPT).any(|record| {
@@ -74,6 +98,17 @@ impl Purge<'_> {
             Self::All => true,
             Self::Name(purged) => name == purged,
             Self::Zone(zone) => name.is_within(zone),
+        }
+    }
+}
+
+/// `all`, `name a.test.` or `zone test.`
+impl fmt::Display for Purge<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::All => f.write_str("all"),
+            Self::Name(name) => write!(f, "name {name}"),
+            Self::Zone(zone) => write!(f, "zone {zone}"),
         }
     }
 }
