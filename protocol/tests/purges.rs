@@ -61,8 +61,9 @@ fn a_log_takes_each_purge_once_and_numbers_them() {
     let mut log = PurgeLog::new(Generation(100));
     let taken = [5, 3, 5].map(|time| log.insert(record(time).as_record()));
     assert_eq!(taken, [Some(Generation(101)), Some(Generation(102)), None]);
-    let after = |generation| log.after(Generation(generation)).map(|(at, _)| at.0).collect();
-    let want: [Vec<u64>; 4] = [vec![101, 102], vec![102], vec![], vec![]];
+    let after =
+        |generation| log.after(Generation(generation)).map(|(at, _)| at.0).collect::<Vec<_>>();
+    let want = [vec![101, 102], vec![102], vec![], vec![]];
     assert_eq!([0, 101, 102, 999].map(after), want);
     assert_eq!(log.next_id(2, 0).unix_millis, 6, "a slow clock still gives a new id");
 }
