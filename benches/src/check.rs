@@ -26,7 +26,8 @@ impl Checker {
         ensure!(hit.question() == stored.question(), "the question differs");
         ensure!(hit.header().flags.rcode() == stored.header().flags.rcode(), "the code differs");
         ensure!(records(&hit).count() == records(&stored).count(), "the record count differs");
-        let has_soa = records(&stored).any(|record| record.rtype == rtype::SOA);
+        // An SOA or a signature may cut the TTL of any record.
+        let is_cut = records(&stored).any(|r| matches!(r.rtype, rtype::SOA | rtype::RRSIG));
         for (want, got) in records(&stored).zip(records(&hit)) {
             let kind = |record: &Record| (record.section, record.rtype, record.class);
             ensure!(kind(got) == kind(want), "a type differs");
@@ -40,7 +41,7 @@ impl Checker {
             let is_same =
                 got_data == want_data || (has_name && got_data.eq_ignore_ascii_case(want_data));
             ensure!(is_same, "data differs");
-            let least = if has_soa { 0 } else { want.ttl.min(NEVER_CLAMPED) };
+            let least = if is_cut { 0 } else { want.ttl.min(NEVER_CLAMPED) };
             ensure!((least..=want.ttl).contains(&got.ttl.saturating_add(age)), "a TTL is not aged");
         }
         Ok(())

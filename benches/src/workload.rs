@@ -13,8 +13,8 @@ use rand::{RngExt, SeedableRng};
 use serde::{Deserialize, Serialize};
 
 pub const SEED: u64 = 1;
-/// The second at which entries are stored, and that at which they are looked up.
-pub const STORED_AT: u32 = 1_000_000;
+/// The Unix second at which entries are stored, and that at which they are looked up.
+pub const STORED_AT: u32 = 1_800_000_000;
 pub const ASKED_AT: u32 = STORED_AT + 1;
 /// How many keys a batch call gets.
 pub const BATCH: usize = 64;

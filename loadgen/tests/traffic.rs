@@ -4,8 +4,8 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 
 use pith_loadgen::dialect::Form;
-use pith_loadgen::traffic::{Answers, Entry, Lookups, Mix, Model, Popularity};
-use pith_protocol::dns::{NameBuf, Parser, Section, rcode, rtype};
+use pith_loadgen::traffic::{Answers, Entry, Lookups, Mix, Model, Popularity, signatures};
+use pith_protocol::dns::{Header, NameBuf, Parser, Question, Section, Signature, rcode, rtype};
 use pith_protocol::{Key, message_file};
 
 fn generate(mix: Mix, count: usize) -> Answers {
@@ -37,6 +37,60 @@ fn the_cloudflare_mix_has_its_published_shape() {
     }
 }
 
+/// The figures were counted in 10,621 real answers. A larger run must repeat itself no more.
+#[test]
+fn the_resolver_mix_repeats_names_chains_and_soas_as_real_answers_do() {
+    for count in [10_621, 100_000] {
+        let (answers, mut parser) = (generate(Mix::Resolver, count), Parser::new());
+        let [mut names, mut soas, mut targets] = [const { Vec::new() }; 3];
+        for entry in answers.iter() {
+            let message = parser.parse(entry.response).unwrap();
+            names.push(entry.key.question.name.as_bytes().to_vec());
+            for record in message.records() {
+                let mut data = Vec::new();
+                message.expand_data(record, &mut data);
+                match record.rtype {
+                    rtype::SOA => soas.push(data),
+                    rtype::CNAME => targets.push(data),
+                    _ => {}
+                }
+            }
+        }
+        let each = |total: usize| total as f64 / count as f64;
+        assert_near("the mean message", answers.mean_len(), 133.0, 0.03);
+        assert_near("the negative share", each(soas.len()), 0.34, 0.03);
+        let https = || answers.iter().filter(|entry| entry.key.question.qtype == rtype::HTTPS);
+        assert_near("the HTTPS share", each(https().count()), 0.18, 0.01);
+        let has_record = |entry: Entry<'_>| entry.records().any(|r| r.rtype == rtype::HTTPS).into();
+        assert_near("HTTPS records", mean(https(), has_record), 1.0 / 9.0, 0.15);
+        for (what, all, want, want_once) in [
+            ("names", names, 20.2, 12.1),
+            ("SOAs", soas, 26.4, 9.6),
+            ("CNAMEs", targets, 24.9, 13.6),
+        ] {
+            assert_near(what, each(all.iter().map(Vec::len).sum()), want, 0.06);
+            let distinct: HashSet<_> = all.into_iter().collect();
+            assert_near(what, each(distinct.iter().map(Vec::len).sum()), want_once, 0.09);
+        }
+    }
+}
+
+#[test]
+fn a_name_is_looked_up_in_all_its_types_in_a_row() {
+    let (model, mut scratch) = (Model::new(Mix::Resolver, 1), Vec::new());
+    let lookups = Lookups::new(1000, Popularity::of(Mix::Resolver), 1).unwrap().take(3000);
+    let asked = lookups.map(|number| {
+        let question = model.entry(number, &mut scratch).key.question;
+        (question.name.to_string(), question.qtype)
+    });
+    let asked: Vec<_> = asked.collect();
+    let triples: Vec<_> = asked.windows(3).filter(|three| three[2].1 == rtype::HTTPS).collect();
+    assert!(triples.len() > 100);
+    for three in triples {
+        assert_eq!(three[..2], [rtype::A, rtype::AAAA].map(|qtype| (three[2].0.clone(), qtype)));
+    }
+}
+
 #[test]
 fn every_number_has_its_own_key_and_a_well_formed_answer() {
     for mix in [Mix::Cloudflare, Mix::Resolver] {
@@ -47,7 +101,10 @@ fn every_number_has_its_own_key_and_a_well_formed_answer() {
             let Entry { key, response } = Model::new(mix, 7).entry(number, &mut scratch);
             assert_eq!(Key::of(&parser.parse(response).unwrap(), 0), Ok(key));
             hickory_proto::op::Message::from_vec(response).unwrap();
-            assert!(seen.insert(key.question.name.to_string()), "{key:?} comes twice");
+            assert!(
+                seen.insert((key.question.name.to_string(), key.question.qtype)),
+                "{key:?} comes twice"
+            );
         }
     }
 }
@@ -83,7 +140,8 @@ fn the_seed_alone_decides_the_traffic() {
 #[test]
 fn lookups_follow_zipf_with_a_tail_of_one_time_names() {
     let (mut counts, mut once) = (vec![0_u32; 1000], HashSet::new());
-    for number in Lookups::new(1000, Popularity::of(Mix::Flood), 1).unwrap().take(400_000) {
+    let popularity = Popularity { by_name: false, ..Popularity::of(Mix::Flood) };
+    for number in Lookups::new(1000, popularity, 1).unwrap().take(400_000) {
         match counts.get_mut(number as usize) {
             Some(count) => *count += 1,
             None => assert!(once.insert(number)),
@@ -113,13 +171,55 @@ fn a_message_file_gives_one_entry_for_each_question() {
 }
 
 #[test]
+fn the_signatures_of_a_mix_and_of_an_old_file_have_not_expired() {
+    let (answers, mut bytes) = (generate(Mix::Resolver, 2000), Vec::new());
+    for entry in answers.iter() {
+        let mut old = entry.response.to_vec();
+        signatures::move_expiries(&mut old, |_| 1_500_000_000);
+        message_file::write(&old, &mut bytes);
+    }
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, bytes).unwrap();
+    let now = pith_loadgen::traffic::unix_seconds();
+    for answers in [answers, Answers::read(file.path(), usize::MAX).unwrap()] {
+        let left = answers.iter().flat_map(|entry| {
+            let signatures = entry.records().filter(|record| record.rtype == rtype::RRSIG);
+            signatures
+                .map(move |r| Signature::read(&entry.response[r.data_at()..]).seconds_left(now))
+        });
+        assert!(left.min() > Some(86_400));
+    }
+}
+
+fn corpus(name: &str) -> PathBuf {
+    PathBuf::from(std::env::var_os("PITH_CORPUS").expect("PITH_CORPUS is set")).join(name)
+}
+
+#[test]
+#[ignore = "needs the corpus"]
+fn unbound_keys_are_those_that_unbound_wrote() {
+    let (text, mut checked) = (std::fs::read_to_string(corpus("unbound-values.txt")).unwrap(), 0);
+    // Unbound 1.17, whose pairs come last, hashed a name in the asker's letter case.
+    let current = text.lines().take_while(|line| !line.contains("unbound 1.17"));
+    let pairs = current.filter(|line| !line.starts_with('#'));
+    for (want, value) in pairs.filter_map(|line| line.split_once(' ')) {
+        let (value, mut key) = (const_hex::decode(value).unwrap(), Vec::new());
+        let question = Question::read(&value, Header::LEN).unwrap();
+        Form::Unbound.write_key(&question.into(), &mut key);
+        assert_eq!(key, want.as_bytes());
+        checked += 1;
+    }
+    assert!(checked > 15, "{checked}");
+}
+
+#[test]
 #[ignore = "needs the corpus"]
 fn the_resolver_mix_matches_the_corpus() {
     let shape = |answers: &Answers| {
         let plain = || {
             answers.iter().filter(|Entry { key, response }| {
                 key.question.qtype == rtype::A
-                    && !key.dnssec_ok
+                    && Header::read(response).unwrap().records[Section::Additional as usize] == 0
                     && response[3] & 0xF == rcode::NOERROR
             })
         };
@@ -140,8 +240,7 @@ fn the_resolver_mix_matches_the_corpus() {
             ("TTLs under ten minutes", mean(plain(), |entry| (ttl(entry) < Some(600)).into())),
         ]
     };
-    let corpus = PathBuf::from(std::env::var_os("PITH_CORPUS").expect("PITH_CORPUS is set"));
-    let real = Answers::read(&corpus.join("reencoded.bin"), usize::MAX).unwrap();
+    let real = Answers::read(&corpus("reencoded.bin"), usize::MAX).unwrap();
     for ((what, got), (_, want)) in
         shape(&generate(Mix::Resolver, 200_000)).into_iter().zip(shape(&real))
     {

@@ -8,7 +8,7 @@ use pith_protocol::dns::{Flags, Parser};
 use pith_protocol::{Key, Subnet};
 
 use super::{Census, Sighting};
-use crate::traffic::{self, Entry};
+use crate::traffic::{self, Entry, signatures};
 
 /// How long after a query, in nanoseconds, its response may come.
 const MAX_DELAY: u64 = 5_000_000_000;
@@ -26,12 +26,23 @@ pub struct Exchange {
     message: Vec<u8>,
     dnssec_ok: bool,
     subnet: Option<Subnet>,
+    is_synthesized: bool,
 }
 
 impl Exchange {
     pub fn entry(&self, namespace: u32) -> Entry<'_> {
         let Entry { key, response } = Entry::new(&self.message, self.dnssec_ok);
         Entry { key: Key { namespace, subnet: self.subnet, ..key }, response }
+    }
+
+    /// Moves its signatures' expiry as if the capture were made `seconds` later. Without a time
+    /// there is no telling how long they had left, so they are made to last.
+    pub fn postpone_signatures(&mut self, seconds: u32) {
+        let has_clock = self.time.is_some() && !self.is_synthesized;
+        signatures::move_expiries(&mut self.message, |expiry| match has_clock {
+            true => expiry.wrapping_add(seconds),
+            false => signatures::lasting(expiry),
+        });
     }
 }
 
@@ -84,7 +95,8 @@ impl Pairing {
         self.census.count_message(&message, time);
         self.latest = time.or(self.latest);
         let Key { dnssec_ok, subnet, .. } = key;
-        let exchange = Exchange { time, message: message.as_bytes().to_vec(), dnssec_ok, subnet };
+        let message = message.as_bytes().to_vec();
+        let exchange = Exchange { time, message, dnssec_ok, subnet, is_synthesized: false };
         let awaits =
             conversation.map(|conversation| hash_of((conversation, header.id, key.question)));
         let is_answered = header.flags.has(Flags::QR);
@@ -117,7 +129,7 @@ impl Pairing {
             }
             let mut response = Vec::with_capacity(256);
             traffic::synthesize(&exchange.entry(0).key, &mut response);
-            exchange.message = response;
+            (exchange.message, exchange.is_synthesized) = (response, true);
         }
         self.first += 1;
         self.census.count_lookup(&exchange.entry(0).key, is_answered);
@@ -129,7 +141,9 @@ impl Pairing {
         while let Some(at) = next.and_then(|place| place.checked_sub(self.first)) {
             let slot = &mut self.window[at as usize];
             self.held = self.held + response.message.len() - slot.exchange.message.len();
-            slot.exchange = Exchange { time: slot.exchange.time, ..response.clone() };
+            // An answer that echoes no subnet still belongs to the one that it was fetched for.
+            let (time, subnet) = (slot.exchange.time, slot.exchange.subnet.or(response.subnet));
+            slot.exchange = Exchange { time, subnet, ..response.clone() };
             slot.is_answered = true;
             next = slot.earlier.filter(|_| self.held <= MAX_HELD);
         }

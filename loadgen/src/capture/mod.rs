@@ -23,6 +23,7 @@ pub use exchanges::Exchange;
 
 use self::exchanges::Pairing;
 use self::input::Input;
+use crate::traffic::unix_seconds;
 
 /// How many messages at the start of a file are searched for one that looks like DNS.
 const SNIFFED_MESSAGES: usize = 16;
@@ -61,6 +62,8 @@ pub struct Capture {
     format: Box<dyn Format>,
     pairing: Pairing,
     has_ended: bool,
+    /// How many seconds before the reading the first lookup was made, once that is known.
+    age: Option<u32>,
 }
 
 impl Capture {
@@ -90,13 +93,19 @@ impl Capture {
                 ("query list", Box::new(query_list::QueryList::default()))
             }
         };
-        Ok(Self { input, format, pairing: Pairing::new(Census::new(file, name)), has_ended: false })
+        let pairing = Pairing::new(Census::new(file, name));
+        Ok(Self { input, format, pairing, has_ended: false, age: None })
     }
 
     /// The next question with its answer, in the order of asking. A file without any is an error.
+    ///
+    /// Signatures expire as if the capture began now, since a cache refuses those that are over.
     pub fn next_exchange(&mut self) -> Result<Option<Exchange>> {
         loop {
-            if let Some(exchange) = self.pairing.pop(self.has_ended) {
+            if let Some(mut exchange) = self.pairing.pop(self.has_ended) {
+                let age_of = |time| unix_seconds().wrapping_sub((time / 1_000_000_000) as u32);
+                self.age = self.age.or(exchange.time.map(age_of));
+                exchange.postpone_signatures(self.age.unwrap_or(0));
                 return Ok(Some(exchange));
             }
             if self.has_ended {

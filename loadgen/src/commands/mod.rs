@@ -3,6 +3,7 @@
 mod ab;
 mod charts;
 mod compare;
+mod generate;
 mod inspect;
 mod options;
 mod replay;
@@ -35,6 +36,8 @@ enum Command {
     Compare(With<compare::Arguments>),
     /// Run one workload under each allocator
     Ab(With<ab::Arguments>),
+    /// Write a mix as a message file
+    Generate(generate::Arguments),
     /// Be pithd. The other commands start their server this way.
     #[command(hide = true, disable_help_flag = true)]
     Pithd {
@@ -70,6 +73,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         Command::Size(with) => with.execute(size::run),
         Command::Compare(with) => with.execute(compare::run),
         Command::Ab(with) => with.execute(ab::run),
+        Command::Generate(arguments) => generate::run(arguments),
         Command::Pithd { flags } => {
             return pith_server::main(["pithd".into()].into_iter().chain(flags));
         }

@@ -16,7 +16,7 @@ use crate::driver::{Action, Endpoint, Order, Pool, Synthetic};
 use crate::figures::count;
 use crate::progress;
 use crate::target::{Server, Setup, Target};
-use crate::traffic::{Answers, Lookups, Mix, Model, Popularity};
+use crate::traffic::{Answers, Lookups, Mix, Model, Popularity, unix_seconds};
 
 const DEFAULT_ENTRIES: u64 = 1_000_000;
 
@@ -79,7 +79,7 @@ impl Traffic {
                 let limit = self.entries.map_or(usize::MAX, |entries| entries as usize);
                 Answers::read_if(path, limit, |entry| {
                     entry.response.len() >= self.min_length.unwrap_or(0)
-                        && judge.put(&entry.key, entry.response, 1).is_ok()
+                        && judge.put(&entry.key, entry.response, unix_seconds()).is_ok()
                 })?
             }
             None => Answers::generate(

@@ -14,7 +14,7 @@ use crate::driver::Script;
 use crate::figures::{Metric, count};
 use crate::progress;
 use crate::report::{Chart, Curve, Findings, Report, Table};
-use crate::traffic::Entry;
+use crate::traffic::{Entry, unix_seconds};
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
@@ -54,6 +54,9 @@ pub struct Sizing {
     /// After the warm-up.
     lookups: u64,
     curve: Vec<Point>,
+    /// The Unix time at which the shards' clock starts.
+    #[serde(skip)]
+    began: u32,
 }
 
 #[derive(Serialize)]
@@ -79,8 +82,15 @@ pub fn run(mut arguments: Arguments) -> Result<Sizing> {
     let curve = arguments.memory.iter().map(point).collect::<Result<_>>()?;
     let usual_warmup = if arguments.capture.is_some() { 0.0 } else { lookups as f64 / rate / 4.0 };
     let warmup_seconds = arguments.warmup.map_or(usual_warmup, |warmup| warmup.as_secs_f64());
-    let mut sizing =
-        Sizing { traffic: None, capture: None, seconds: 0.0, warmup_seconds, lookups: 0, curve };
+    let mut sizing = Sizing {
+        traffic: None,
+        capture: None,
+        seconds: 0.0,
+        warmup_seconds,
+        lookups: 0,
+        curve,
+        began: unix_seconds(),
+    };
 
     if let Some(path) = &arguments.capture {
         let (mut capture, mut origin) = (Capture::open(path, &arguments.ports.port)?, None);
@@ -116,8 +126,8 @@ impl Sizing {
     fn look_up(&mut self, Entry { key, response }: Entry<'_>, seconds: f64) {
         let is_new_second = seconds as u32 > self.seconds as u32;
         self.seconds = self.seconds.max(seconds);
-        // Halved, so that a wild time in a damaged file cannot push an expiry past 32 bits.
-        let now = 1 + (self.seconds as u32).min(u32::MAX / 2);
+        // Limited, so that a wild time in a damaged file cannot push an expiry past 32 bits.
+        let now = self.began + (self.seconds as u32).min(u32::MAX / 8);
         let counts = u64::from(self.seconds >= self.warmup_seconds);
         self.lookups += counts;
         for Point { shard, hits, .. } in &mut self.curve {

@@ -34,7 +34,7 @@ fn has_same_records(entry: &Entry<'_>, hit: Hit<'_>, stored: Header, got: Header
     let same = |span: Range<usize>| value.get(span.clone()) == Some(&wire[span]);
     let [answers, authorities, mut additionals] = stored.records;
     let (mut compared, mut at) = (Header::LEN, Header::LEN + entry.key.question.wire_len());
-    for record in Records::of(entry) {
+    for record in entry.records() {
         if record.rtype == rtype::OPT {
             additionals -= 1;
             break;
@@ -131,40 +131,6 @@ fn spell(message: &Message<'_>, record: &Record, out: &mut Vec<u8>) {
     }
 }
 
-/// Steps through the records of an entry, which is known to be well formed, faster than a parser.
-pub(super) struct Records<'a> {
-    wire: &'a [u8],
-    at: usize,
-}
-
-pub(super) struct Fields {
-    pub rtype: u16,
-    pub ttl: u32,
-    ttl_at: usize,
-    end: usize,
-}
-
-impl<'a> Records<'a> {
-    #[inline]
-    pub fn of(entry: &Entry<'a>) -> Self {
-        Self { wire: entry.response, at: Header::LEN + entry.key.question.wire_len() }
-    }
-}
-
-impl Iterator for Records<'_> {
-    type Item = Fields;
-
-    #[inline]
-    fn next(&mut self) -> Option<Fields> {
-        let (start, rest) = (self.at, self.wire.get(self.at..).filter(|rest| !rest.is_empty())?);
-        let fixed_at = start + spelled_len(rest);
-        let &[t0, t1, _, _, a, b, c, d, l0, l1] = self.wire[fixed_at..].first_chunk()?;
-        self.at = fixed_at + Record::FIXED_LEN + usize::from(u16::from_be_bytes([l0, l1]));
-        let (rtype, ttl) = (u16::from_be_bytes([t0, t1]), u32::from_be_bytes([a, b, c, d]));
-        Some(Fields { rtype, ttl, ttl_at: fixed_at + 4, end: self.at })
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -181,7 +147,7 @@ mod tests {
                 assert!(!accepts(&entry.response[..at]));
                 let mut changed = entry.response.to_vec();
                 changed[at] ^= 0x80;
-                let may_differ = Records::of(&entry).any(|record| match record.rtype {
+                let may_differ = entry.records().any(|record| match record.rtype {
                     rtype::OPT => {
                         [3, 4, 5, 6, 8].map(|field| record.ttl_at - 5 + field).contains(&at)
                     }

@@ -1,22 +1,22 @@
 //! How an entry becomes a key and a value, for servers that know nothing of DNS.
 
 use std::sync::LazyLock;
-use std::time::SystemTime;
 
 use pith_protocol::Key;
-use pith_protocol::dns::{CLASS_IN, Edns, rtype};
-use xxhash_rust::xxh3::xxh3_128;
+use pith_protocol::dns::{CLASS_IN, Edns, Header, rtype};
+use sha2::{Digest, Sha256};
 
-use super::check::Records;
-use crate::traffic::Entry;
+use crate::traffic::{Entry, unix_seconds};
 
 /// memcached's limit.
 const MAX_KEY: usize = 250;
 /// How long pith keeps an expired entry by default. Peers keep theirs as long.
 const STALE_FOR: u32 = 86_400;
 
-static STARTED: LazyLock<u64> =
-    LazyLock::new(|| SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs()));
+/// Unbound's `secret-seed` unless it is set.
+const UNBOUND_SEED: &[u8] = b"default";
+
+static STARTED: LazyLock<u64> = LazyLock::new(|| unix_seconds().into());
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -32,22 +32,21 @@ impl Form {
     #[inline]
     pub fn write_key(self, key: &Key<'_>, out: &mut Vec<u8>) {
         let start = out.len();
+        let mut hasher = Sha256::new();
         if self == Self::Native {
             write_compact(key, out);
             if out.len() - start <= MAX_KEY {
                 return;
             }
-            out.truncate(start);
+            hasher.update(out.split_off(start));
+        } else {
+            key.question.name.with_lowercase(|name| hasher.update(name));
+            let fields = [key.question.qtype, unbound_class(key)].map(u16::to_be_bytes);
+            hasher.update(fields.as_flattened());
+            hasher.update(UNBOUND_SEED);
         }
-        // Unbound uses SHA-256. To a server, any 256 bits that look random are the same.
-        // The rest of the key is hashed as data: as a seed, it can cancel a change in a short name.
-        let name = key.question.name.with_lowercase(xxh3_128);
-        let rest = u128::from(key.namespace) << 64 | u128::from(details(key));
-        let first = xxh3_128([name, rest].map(u128::to_le_bytes).as_flattened()).to_le_bytes();
-        let halves = [first, xxh3_128(&first).to_le_bytes()];
         out.resize(start + 64, 0);
-        const_hex::encode_to_slice_upper(halves.as_flattened(), &mut out[start..])
-            .expect("it fits");
+        const_hex::encode_to_slice_upper(hasher.finalize(), &mut out[start..]).expect("it fits");
     }
 
     #[inline]
@@ -57,12 +56,15 @@ impl Form {
         }
         scratch.clear();
         scratch.extend_from_slice(entry.response);
-        if Records::of(entry).all(|record| record.rtype != rtype::OPT) {
+        if entry.records().all(|record| record.rtype != rtype::OPT) {
             let additionals = u16::from_be_bytes([scratch[10], scratch[11]]) + 1;
             scratch[10..12].copy_from_slice(&additionals.to_be_bytes());
             Edns::new(true, &[]).write(scratch);
         }
         scratch[..2].fill(0);
+        let question_end = Header::LEN + entry.key.question.wire_len();
+        scratch[question_end - 2..question_end]
+            .copy_from_slice(&unbound_class(&entry.key).to_be_bytes());
         let times = [*STARTED, *STARTED + u64::from(smallest_ttl(entry))];
         scratch.extend_from_slice(times.map(u64::to_be_bytes).as_flattened());
         scratch
@@ -75,8 +77,13 @@ impl Form {
     }
 }
 
+/// Unbound has no namespaces. An entry of another one gets a question of another class instead.
+fn unbound_class(key: &Key<'_>) -> u16 {
+    key.question.qclass.wrapping_add(key.namespace as u16)
+}
+
 fn smallest_ttl(entry: &Entry<'_>) -> u32 {
-    let records = Records::of(entry).filter(|record| record.rtype != rtype::OPT);
+    let records = entry.records().filter(|record| record.rtype != rtype::OPT);
     records.map(|record| record.ttl).min().unwrap_or(0)
 }
 

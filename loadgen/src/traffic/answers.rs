@@ -12,7 +12,7 @@ use memmap2::MmapMut;
 use pith_protocol::dns::Parser;
 use pith_protocol::{Key, Subnet, message_file};
 
-use super::{Entry, Model};
+use super::{Entry, Model, signatures};
 
 const CACHE_LINE: usize = 64;
 const DNSSEC_OK: u64 = 1 << 16;
@@ -42,7 +42,8 @@ impl Answers {
 
     /// The first `limit` responses of a message file, or all if it has fewer.
     ///
-    /// Malformed messages, and later answers to a question that has one, are passed over.
+    /// Malformed messages, and later answers to a question that has one, are passed over. The file
+    /// does not say when it was made, so its signatures are made to last.
     pub fn read(path: &Path, limit: usize) -> Result<Self> {
         Self::read_if(path, limit, |_| true)
     }
@@ -63,17 +64,19 @@ impl Answers {
         // Each entry's number beside half of its hash, so that growing reads no responses.
         let mut seen = HashTable::<(u32, u32)>::new();
         let widen = |hash: u32| u64::from(hash) << 32 | u64::from(hash);
+        let mut renewed = Vec::new();
         while answers.len() < limit.min(Self::MAX)
             && let Some(response) = reader.next_message().with_context(context)?
         {
             let Ok(message) = parser.parse(response) else { continue };
             let Ok(key) = Key::of(&message, 0) else { continue };
-            let question = Key { subnet: None, ..key };
-            let hash = hasher.hash_one(question) as u32;
+            let hash = hasher.hash_one(key.question) as u32;
             let is_same = |&(number, other): &(u32, u32)| {
-                other == hash
-                    && Key { subnet: None, ..answers.get(number as usize).key } == question
+                other == hash && answers.get(number as usize).key.question == key.question
             };
+            response.clone_into(&mut renewed);
+            signatures::move_expiries(&mut renewed, signatures::lasting);
+            let response = &renewed[..];
             if seen.find(widen(hash), is_same).is_none() && keep(Entry { key, response }) {
                 seen.insert_unique(widen(hash), (answers.len() as u32, hash), |&(_, hash)| {
                     widen(hash)

@@ -11,7 +11,8 @@ use super::names::{Spelling, shuffle, significant};
 
 const TTLS: [u32; 6] = [600, 900, 1800, 3600, 14_400, 86_400];
 
-pub(super) fn write(number: u64, seed: u64, rng: &mut Rng, out: &mut Vec<u8>) {
+pub(super) fn write(number: u64, seed: u64, out: &mut Vec<u8>) {
+    let rng = &mut super::draws(number, seed);
     let mut spelling = Spelling::new();
     if number >> 32 != 0 {
         spelling.words(significant(&(number >> 32).to_le_bytes()));

@@ -1,9 +1,12 @@
 //! Draws the entry numbers that are looked up.
 
+use std::ops::Range;
+
 use anyhow::{Result, anyhow, ensure};
 use rand::{RngExt, SeedableRng};
 use rand_distr::Zipf;
 
+use super::resolver::questions;
 use super::{Mix, Model, Rng};
 
 /// A prime above any entry count. Stepping by it keeps popular entries from being stored side by
@@ -19,22 +22,24 @@ pub struct Popularity {
     pub one_time: f64,
     /// The share of all lookups that are for a random subdomain.
     pub flood: f64,
+    /// Whether the entries are the resolver mix's, in which a name is asked in all its types in a row.
+    pub by_name: bool,
 }
 
 impl Popularity {
-    pub const UNIFORM: Self = Self { exponent: 0.0, one_time: 0.0, flood: 0.0 };
+    pub const UNIFORM: Self = Self { exponent: 0.0, one_time: 0.0, flood: 0.0, by_name: false };
 
     pub fn of(mix: Mix) -> Self {
         match mix {
             Mix::Cloudflare => Self::UNIFORM,
-            Mix::Resolver => Self { exponent: 1.0, one_time: 0.05, flood: 0.0 },
+            Mix::Resolver => Self { exponent: 1.0, one_time: 0.05, flood: 0.0, by_name: true },
             Mix::Flood => Self { flood: 0.5, ..Self::of(Mix::Resolver) },
         }
     }
 
     /// The same skew over the stored entries alone, so that every lookup can hit.
     pub fn stored_only(self) -> Self {
-        Self { exponent: self.exponent, ..Self::UNIFORM }
+        Self { one_time: 0.0, flood: 0.0, ..self }
     }
 }
 
@@ -45,37 +50,65 @@ pub struct Lookups {
     popularity: Popularity,
     zipf: Option<Zipf<f64>>,
     entries: u64,
-    unseen: u64,
+    /// How many names recur. Unless lookups go by name, each entry counts as one.
+    names: u64,
+    last_unseen: u64,
+    /// What is still to be asked about the latest name.
+    rest: Range<u64>,
 }
 
 impl Lookups {
     pub fn new(entries: usize, popularity: Popularity, seed: u64) -> Result<Self> {
         ensure!(entries > 0, "there are no entries to look up");
-        let exponent = popularity.exponent;
-        let zipf = Zipf::new(entries as f64, exponent)
+        let (entries, exponent) = (entries as u64, popularity.exponent);
+        let names = if popularity.by_name { questions::name_of(entries - 1) + 1 } else { entries };
+        let zipf = Zipf::new(names as f64, exponent)
             .map_err(|_| anyhow!("the Zipf exponent is {exponent} but must be 0 or more"))?;
-        let entries = entries as u64;
         Ok(Self {
             rng: Rng::seed_from_u64(seed),
             popularity,
             zipf: (exponent > 0.0).then_some(zipf),
             entries,
-            unseen: entries,
+            names,
+            last_unseen: names,
+            rest: 0..0,
         })
     }
 
     #[inline]
     pub fn draw(&mut self) -> u64 {
-        let Popularity { one_time, flood, .. } = self.popularity;
-        let is_flood = flood > 0.0 && self.rng.random::<f64>() < flood;
-        if is_flood || (one_time > 0.0 && self.rng.random::<f64>() < one_time) {
-            self.unseen += 1;
-            return self.unseen + if is_flood { Model::FLOOD } else { 0 };
+        if self.happens(self.popularity.flood) {
+            return Model::FLOOD + self.unseen();
         }
-        match self.zipf {
-            Some(zipf) => (self.rng.sample(zipf) as u64 - 1) * STRIDE % self.entries,
-            None => self.rng.random_range(0..self.entries),
+        if self.rest.is_empty() {
+            self.rest = self.draw_name();
         }
+        self.rest.start += 1;
+        self.rest.start - 1
+    }
+
+    /// The entries of the next name.
+    #[inline]
+    fn draw_name(&mut self) -> Range<u64> {
+        let is_one_time = self.happens(self.popularity.one_time);
+        let (name, end) = match self.zipf {
+            _ if is_one_time => (self.unseen(), u64::MAX),
+            Some(zipf) => ((self.rng.sample(zipf) as u64 - 1) * STRIDE % self.names, self.entries),
+            None => (self.rng.random_range(0..self.names), self.entries),
+        };
+        let all =
+            if self.popularity.by_name { questions::entries_of(name) } else { name..name + 1 };
+        all.start..all.end.min(end)
+    }
+
+    #[inline]
+    fn happens(&mut self, share: f64) -> bool {
+        share > 0.0 && self.rng.random::<f64>() < share
+    }
+
+    fn unseen(&mut self) -> u64 {
+        self.last_unseen += 1;
+        self.last_unseen
     }
 }
 

@@ -16,7 +16,9 @@ mod answers;
 mod cloudflare;
 mod lookups;
 mod names;
+mod records;
 mod resolver;
+pub mod signatures;
 
 use pith_protocol::Key;
 use pith_protocol::dns::{Edns, Flags, Header, Question};
@@ -73,13 +75,22 @@ impl Model {
     /// Entry `number`, built in `scratch`.
     pub fn entry<'a>(&self, number: u64, scratch: &'a mut Vec<u8>) -> Entry<'a> {
         scratch.clear();
-        let rng = &mut Rng::seed_from_u64(number ^ self.seed.wrapping_mul(0x9E37_79B9_7F4A_7C15));
         match self.mix {
             _ if number >= Self::FLOOD => resolver::write_flood(number, self.seed, scratch),
-            Mix::Cloudflare => cloudflare::write(number, self.seed, rng, scratch),
-            Mix::Resolver | Mix::Flood => resolver::write(number, self.seed, rng, scratch),
+            Mix::Cloudflare => cloudflare::write(number, self.seed, scratch),
+            Mix::Resolver | Mix::Flood => resolver::write(number, self.seed, scratch),
         }
         let dnssec_ok = scratch[11] != 0 && scratch.ends_with(&Edns::new(true, &[]).head());
         Entry::new(scratch, dnssec_ok)
     }
+}
+
+/// The time by which caches judge signatures.
+pub fn unix_seconds() -> u32 {
+    std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs() as u32)
+}
+
+/// Random draws that depend on `number` and `seed` alone.
+fn draws(number: u64, seed: u64) -> Rng {
+    Rng::seed_from_u64(number ^ seed.wrapping_mul(0x9E37_79B9_7F4A_7C15))
 }

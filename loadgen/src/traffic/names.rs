@@ -1,8 +1,12 @@
 //! Spells numbers as word-like names.
 
+use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
 use pith_protocol::dns::Name;
+use rand::RngExt;
+
+use super::Rng;
 
 /// One word for each byte. None starts another, so a run of them can be read in only one way.
 static WORDS: LazyLock<[&str; 256]> = LazyLock::new(|| {
@@ -14,6 +18,10 @@ const TOP_LEVEL: [&str; 16] = [
     "com", "com", "com", "com", "com", "com", "com", "com", "com", "net", "net", "org", "org",
     "io", "de", "uk",
 ];
+
+/// A syllable is one of each. A run of syllables can be read in only one way.
+const CONSONANTS: &[u8; 16] = b"bcdfghklmnprstvw";
+const VOWELS: [&str; 8] = ["a", "e", "i", "o", "u", "y", "ar", "en"];
 
 /// A name being written, from its first label to its last.
 pub(super) struct Spelling {
@@ -40,6 +48,39 @@ impl Spelling {
         let digit = |place| (number / base.pow(place) % base) as usize;
         let alphabet = b"0123456789abcdefghijklmnopqrstuvwxyz";
         self.joined((0..count).rev().map(digit).map(|digit| &alphabet[digit..=digit]))
+    }
+
+    /// One label of random letters and digits, as machines name their hosts.
+    pub fn token(&mut self, lengths: RangeInclusive<u32>, rng: &mut Rng) -> &mut Self {
+        let alphabet = b"0123456789abcdef0123456789-eprst";
+        let letters = (0..rng.random_range(lengths)).map(|place| {
+            let at = rng.random_range(0..if place == 0 { 16 } else { alphabet.len() });
+            &alphabet[at..=at]
+        });
+        self.joined(letters)
+    }
+
+    /// All labels of `name`, in lower case.
+    pub fn labels_of(&mut self, name: Name<'_>) -> &mut Self {
+        let labels = &name.as_bytes()[..name.as_bytes().len() - 1];
+        let room = &mut self.bytes[self.len..][..labels.len()];
+        room.copy_from_slice(labels);
+        room.make_ascii_lowercase();
+        self.len += labels.len();
+        self
+    }
+
+    /// The two labels of a domain that no other `number` has: a word and two or more syllables.
+    pub fn domain(&mut self, number: u64, seed: u64) -> &mut Self {
+        const SHUFFLED_BITS: u32 = 22;
+        let code = number >> SHUFFLED_BITS << SHUFFLED_BITS | shuffle(number, SHUFFLED_BITS, seed);
+        let count = (u64::BITS - (code >> 8).leading_zeros()).div_ceil(7).max(2);
+        let syllables = (0..count).map(|place| (code >> (8 + 7 * place)) as usize);
+        let syllables = syllables.flat_map(|bits| {
+            [&CONSONANTS[bits % 16..][..1], VOWELS[bits / 16 % VOWELS.len()].as_bytes()]
+        });
+        self.joined([WORDS[usize::from(code as u8)].as_bytes()].into_iter().chain(syllables))
+            .label(TOP_LEVEL[shuffle(code, 32, 0) as usize % TOP_LEVEL.len()])
     }
 
     /// The two labels of one of 65,536 zones.
