@@ -4,10 +4,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use pith_settings::{pem_file, token_file};
-use tokio_rustls::rustls::pki_types::pem::PemObject;
-use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName};
-use tokio_rustls::rustls::{ClientConfig, RootCertStore};
+use pith_settings::{parse, tls, token_file};
+use tokio_rustls::rustls::ClientConfig;
+use tokio_rustls::rustls::pki_types::ServerName;
 
 use crate::Error;
 
@@ -53,7 +52,7 @@ impl Config {
 
     /// Reads the token and the certificates from their files.
     pub fn secured(self, security: &Security) -> Result<Self, Error> {
-        let tls_name = security.tls_name.clone().map(ServerName::try_from).transpose();
+        let tls_name = security.tls_name.as_deref().map(parse::host).transpose();
         let tls_name = tls_name.map_err(|error| Error::config(format!("bad TLS name: {error}")))?;
         let token_file = security.token_file.clone();
         Ok(Self { token: security.token()?, token_file, tls: security.tls()?, tls_name, ..self })
@@ -107,24 +106,6 @@ impl Security {
                 .as_ref()
                 .map_or(Ok(None), |_| Err(Error::config("--tls-name needs --tls-ca")));
         };
-        let roots = pem_file::read(path, "certificate", |pem| {
-            let mut roots = RootCertStore::empty();
-            for certificate in CertificateDer::pem_slice_iter(pem) {
-                roots.add(certificate.ok()?).ok()?;
-            }
-            Some(roots).filter(|roots| !roots.is_empty())
-        });
-        let roots = roots.map_err(Error::config)?;
-        // Named, so that it works whichever providers the rest of the program enables.
-        let provider = tokio_rustls::rustls::crypto::aws_lc_rs::default_provider();
-        let builder = ClientConfig::builder_with_provider(provider.into())
-            .with_safe_default_protocol_versions();
-        Ok(Some(
-            builder
-                .map_err(Error::config)?
-                .with_root_certificates(roots)
-                .with_no_client_auth()
-                .into(),
-        ))
+        tls::client_config(path).map(Some).map_err(Error::config)
     }
 }

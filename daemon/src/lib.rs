@@ -5,6 +5,8 @@ mod latency;
 mod logging;
 pub mod monitor;
 pub mod process;
+mod reload;
 
 pub use latency::Latency;
 pub use logging::Logging;
+pub use reload::Reloads;

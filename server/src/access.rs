@@ -5,13 +5,11 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, RwLock};
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
-use pith_settings::{pem_file, token_file};
+use anyhow::{bail, ensure};
+use pith_settings::tls::Identity;
+use pith_settings::token_file;
 use subtle::{Choice, ConstantTimeEq};
 use tokio_rustls::TlsAcceptor;
-use tokio_rustls::rustls::ServerConfig;
-use tokio_rustls::rustls::pki_types::pem::PemObject;
-use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tracing::{info, warn};
 
 /// How long a peer has to prove itself.
@@ -77,13 +75,5 @@ pub fn tls_acceptor(
         (None, None) => return Ok(None),
         _ => bail!("--tls-cert and --tls-key go together"),
     };
-    let chain = pem_file::read(cert, "certificate", |pem| {
-        let chain: Vec<_> = CertificateDer::pem_slice_iter(pem).collect::<Result<_, _>>().ok()?;
-        Some(chain).filter(|chain| !chain.is_empty())
-    })?;
-    let private =
-        pem_file::read(key, "private key", |pem| PrivateKeyDer::from_pem_slice(pem).ok())?;
-    let config = ServerConfig::builder().with_no_client_auth().with_single_cert(chain, private);
-    let config = config.with_context(|| format!("cannot use {cert:?} with {key:?}"))?;
-    Ok(Some(Arc::new(config).into()))
+    Ok(Some(Identity::read(cert, key)?.config.into()))
 }

@@ -2,5 +2,8 @@
 
 #![forbid(unsafe_code)]
 
-pub mod pem_file;
+#[cfg(feature = "flags")]
+pub mod flags;
+pub mod parse;
+pub mod tls;
 pub mod token_file;

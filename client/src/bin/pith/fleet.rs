@@ -7,6 +7,7 @@ use clap::Args;
 use pith_client::{Client, NodeResult};
 use pith_protocol::dns::NameBuf;
 use pith_protocol::{Purge, Purged};
+use pith_settings::parse;
 use serde_json::{Value, json};
 
 use crate::output::{Output, progress};
@@ -15,33 +16,16 @@ use crate::output::{Output, progress};
 #[group(required = true, multiple = false)]
 pub struct Target {
     /// Entries whose question, record owner or alias target is this name
-    #[arg(long, value_parser = parse_name)]
+    #[arg(long, value_parser = parse::zone)]
     name: Option<NameBuf>,
 
     /// The same, for this name and every name under it
-    #[arg(long, value_parser = parse_name)]
+    #[arg(long, value_parser = parse::zone)]
     zone: Option<NameBuf>,
 
     /// Every entry, Redis values of any kind too
     #[arg(long)]
     all: bool,
-}
-
-/// A wildcard, a list or a URL would match next to nothing, and the purge would seem to have worked.
-fn parse_name(text: &str) -> Result<NameBuf, String> {
-    if text.contains('*') {
-        return Err(r"there are no wildcards; --zone example.com covers every name under it, and \042 is a literal *".into());
-    }
-    let text = text.trim();
-    let separator = text.chars().find(|&c| c.is_ascii_whitespace() || matches!(c, ',' | ';' | ':'));
-    // The zones of RFC 2317 have a slash, but not at the end.
-    if let Some(odd) = separator.or(text.ends_with('/').then_some('/')) {
-        return Err(format!(
-            r"give one name, not a list or a URL; \{:03} is a literal {odd:?}",
-            odd as u8
-        ));
-    }
-    text.parse().map_err(|error| format!("{error}"))
 }
 
 pub async fn purge(client: &Client, target: &Target, output: Output) -> anyhow::Result<()> {

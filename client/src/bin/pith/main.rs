@@ -11,10 +11,11 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::ensure;
-use clap::parser::ValueSource;
-use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
+use anyhow::bail;
+use clap::{Parser, Subcommand};
 use pith_client::{Client, Config, Security};
+use pith_settings::flags::{self, Parsed};
+use pith_settings::parse;
 
 use crate::output::Output;
 
@@ -23,11 +24,11 @@ use crate::output::Output;
 #[command(name = "pith", version)]
 struct Options {
     /// The nodes: addresses, or DNS names whose addresses are all nodes
-    #[arg(long, global = true, env = "PITH_SERVER", value_name = "ADDR", value_delimiter = ',', default_value = pith_protocol::DEFAULT_ADDRESS)]
+    #[arg(long, global = true, value_name = "ADDR", value_delimiter = ',', default_value = pith_protocol::DEFAULT_ADDRESS)]
     server: Vec<String>,
 
     /// The namespace of get, import and export
-    #[arg(long, global = true, env = "PITH_NAMESPACE", value_name = "N", default_value_t = 0)]
+    #[arg(long, global = true, value_name = "N", default_value_t = 0, value_parser = parse::count_in(0..=u32::MAX))]
     namespace: u32,
 
     /// Print one JSON object
@@ -36,7 +37,7 @@ struct Options {
 
     /// How long a node may take over one request. Connecting may take as long again, or 2 s
     /// [default: 3s, or 10m for a purge or a snapshot]
-    #[arg(long, global = true, value_name = "TIME", value_parser = humantime::parse_duration)]
+    #[arg(long, global = true, value_name = "TIME", value_parser = parse::timeout)]
     timeout: Option<Duration>,
 
     #[command(flatten)]
@@ -77,25 +78,24 @@ const FAILURE: u8 = 2;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    run(Options::command().get_matches()).await.unwrap_or_else(|error| {
+    run().await.unwrap_or_else(|error| {
         // A reader such as `head` may stop early.
         if error
             .downcast_ref::<std::io::Error>()
             .is_none_or(|error| error.kind() != std::io::ErrorKind::BrokenPipe)
         {
-            eprintln!("pith: {error:#}");
+            eprintln!("pith: {}", flags::one_line(&error));
         }
         FAILURE.into()
     })
 }
 
-async fn run(matches: ArgMatches) -> anyhow::Result<ExitCode> {
-    let options = Options::from_arg_matches(&matches)?;
-    ensure!(
-        !matches!(options.command, Command::Purge(_))
-            || matches.value_source("namespace") != Some(ValueSource::CommandLine),
-        "a purge covers every namespace; leave out --namespace"
-    );
+async fn run() -> anyhow::Result<ExitCode> {
+    let args: Vec<_> = std::env::args_os().collect();
+    let Parsed::<Options> { options, given } = flags::parse(&args)?;
+    if let (Command::Purge(_), Some(source)) = (&options.command, given.source("namespace")) {
+        bail!("a purge covers every namespace, but {source} sets one; leave out --namespace");
+    }
     let mut config = Config::new(&options.server).secured(&options.security)?;
     config.deadline = options.timeout.unwrap_or(TIMEOUT);
     config.job_deadline = options.timeout.unwrap_or(config.job_deadline);
