@@ -5,19 +5,16 @@ use std::net::SocketAddr;
 use std::path::Path;
 use std::process::Command;
 
+use hickory_proto::rr::RData;
+use pith_protocol::dns::rtype;
 use rustix::process::Signal;
 use tempfile::TempDir;
 
-use super::{answers, free_address};
+use super::loopback::{answers, ask, free_address};
+use super::tailor;
 use crate::{Daemon, run, wait_until};
 
 pub(super) const ZONES: [&str; 4] = [".", "plain.test.", "signed.test.", "bogus.test."];
-
-/// The name server has no address, so a resolver can only ever ask the one in its configuration.
-const APEX: &str = "$TTL 300
-@ SOA ns.invalid. admin.invalid. 1 3600 600 86400 300
-@ NS ns.invalid.
-";
 
 const RECORDS: &str = "www A 192.0.2.1
 www AAAA 2001:db8::1
@@ -35,7 +32,12 @@ short 1 A 192.0.2.2
 pub struct Nsd {
     daemon: Option<Daemon>,
     address: SocketAddr,
+    /// Stands before it, if it is [`tailored`](Self::tailored).
+    front: Option<SocketAddr>,
     anchors: String,
+    /// Each zone that is signed, and its key's file.
+    keys: [(&'static str, String); 2],
+    serial: u32,
     directory: TempDir,
 }
 
@@ -69,28 +71,50 @@ impl Nsd {
             control = path.join("control"),
         );
         for zone in ZONES {
-            let body = match zone {
-                "." => ZONES[1..].iter().map(|child| format!("{child} NS ns.invalid.\n")).collect(),
-                _ => format!("{RECORDS}{records}\n"),
-            };
-            fs::write(path.join(format!("{zone}zone")), format!("$ORIGIN {zone}\n{APEX}{body}"))
-                .unwrap();
             config += &format!("zone:\nname: {zone:?}\nzonefile: \"{zone}zone\"\n");
         }
         fs::write(path.join("nsd.conf"), config).unwrap();
 
-        let anchors = sign(path, "signed.test.") + &sign(path, "bogus.test.");
-        let unsigned = format!("$ORIGIN bogus.test.\n{APEX}{RECORDS}{records}\n");
-        fs::write(path.join("bogus.test.zone"), unsigned).unwrap();
-        sign(path, "bogus.test.");
+        let new_key = |zone| {
+            ldns(path, "ldns-keygen", &["-k", "-a", "ECDSAP256SHA256", zone]).trim().to_owned()
+        };
+        let keys = ["signed.test.", "bogus.test."].map(|zone| (zone, new_key(zone)));
+        let anchor = |key: &str| fs::read_to_string(path.join(format!("{key}.ds"))).unwrap();
+        let anchors = anchor(&keys[0].1) + &anchor(&new_key("bogus.test."));
 
-        let mut nsd = Self { daemon: None, address, anchors, directory };
+        let mut nsd =
+            Self { daemon: None, address, front: None, anchors, keys, serial: 0, directory };
+        nsd.write_zones(records);
         nsd.resume();
         nsd
     }
 
+    /// Adds names under `cdn.plain.test` whose A records depend on the client's subnet. The address
+    /// is the first three bytes of the subnet within the answer's scope, and then that scope.
+    ///
+    /// | First label | Scope |
+    /// |---|---|
+    /// | `global` | 0 |
+    /// | `wide` | 16 |
+    /// | Any other | All of the subnet |
+    pub fn tailored(mut self) -> Self {
+        self.front = Some(tailor::start(self.address));
+        self
+    }
+
+    /// Replaces the lines that [`with_records`](Self::with_records) added, without a pause.
+    pub fn change_records(&mut self, records: &str) {
+        self.write_zones(records);
+        run(self.command("nsd-control").arg("reload")).success();
+        let is_current = |zone: &&str| {
+            let reply = ask(self.address, zone, rtype::SOA);
+            matches!(&reply.answers[0].data, RData::SOA(soa) if soa.serial == self.serial)
+        };
+        wait_until("nsd has the new zones", || ZONES.iter().all(is_current));
+    }
+
     pub fn address(&self) -> SocketAddr {
-        self.address
+        self.front.unwrap_or(self.address)
     }
 
     /// DS records, one on each line.
@@ -118,6 +142,28 @@ impl Nsd {
         wait_until("nsd answers", || answers(self.address, "www.plain.test"));
     }
 
+    fn write_zones(&mut self, records: &str) {
+        self.serial += 1;
+        let path = self.directory.path();
+        // The name server has no address, so a resolver can only ask the one in its configuration.
+        let apex = format!(
+            "$TTL 300\n@ SOA ns.invalid. admin.invalid. {} 3600 600 86400 300\n@ NS ns.invalid.\n",
+            self.serial
+        );
+        for zone in ZONES {
+            let body = match zone {
+                "." => ZONES[1..].iter().map(|child| format!("{child} NS ns.invalid.\n")).collect(),
+                _ => format!("{RECORDS}{records}\n"),
+            };
+            fs::write(path.join(format!("{zone}zone")), format!("$ORIGIN {zone}\n{apex}{body}"))
+                .unwrap();
+        }
+        for (zone, key) in &self.keys {
+            let file = format!("{zone}zone");
+            ldns(path, "ldns-signzone", &["-f", &file, &file, key]);
+        }
+    }
+
     fn command(&self, program: &str) -> Command {
         let mut command = Command::new(program);
         command.arg("-c").arg(self.directory.path().join("nsd.conf"));
@@ -131,13 +177,6 @@ impl Drop for Nsd {
     }
 }
 
-/// Signs a zone's file in place with a new key, and returns the key's DS record.
-fn sign(directory: &Path, zone: &str) -> String {
-    let ldns = |program: &str, args: &[&str]| {
-        run(Command::new(program).args(args).current_dir(directory)).success()
-    };
-    let key = ldns("ldns-keygen", &["-k", "-a", "ECDSAP256SHA256", zone]);
-    let (key, file) = (key.trim(), format!("{zone}zone"));
-    ldns("ldns-signzone", &["-f", &file, &file, key]);
-    fs::read_to_string(directory.join(format!("{key}.ds"))).unwrap()
+fn ldns(directory: &Path, program: &str, args: &[&str]) -> String {
+    run(Command::new(program).args(args).current_dir(directory)).success()
 }

@@ -7,8 +7,8 @@ use std::process::Command;
 use hickory_proto::op::Message;
 use tempfile::TempDir;
 
-use super::nsd::ZONES;
-use super::{Nsd, answers, ask, free_address};
+use super::loopback::{answers, ask, free_address};
+use super::nsd::{Nsd, ZONES};
 use crate::{Daemon, run, wait_until};
 
 /// It is killed when this is dropped.
@@ -91,6 +91,10 @@ impl Unbound {
     /// Runs `unbound-control`, and returns what it prints.
     pub fn control(&self, args: &[&str]) -> String {
         run(command("unbound-control", &self.directory).args(args)).success()
+    }
+
+    pub(super) fn into_parts(self) -> (Daemon, SocketAddr, TempDir) {
+        (self.daemon, self.address, self.directory)
     }
 
     /// One of its statistics, such as `total.num.queries`.

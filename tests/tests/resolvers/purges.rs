@@ -1,0 +1,109 @@
+//! The shipped `--on-purge` scripts leave nothing old in a resolver.
+
+use hickory_proto::op::{Message, ResponseCode};
+use hickory_proto::rr::RData;
+use pith_protocol::dns::rtype;
+use pith_tests::resolvers::{Kind, Nsd, Resolver};
+
+/// More than Knot Resolver removes in one step.
+const FILLERS: u32 = 1100;
+
+/// Each resolver as it comes, and with each setting that changes what a flush must do.
+const SETUPS: [(Kind, &str); 6] = [
+    (Kind::Bind, ""),
+    (Kind::Knot, ""),
+    (Kind::Recursor, ""),
+    (Kind::Recursor, "disable-packetcache=yes"),
+    (Kind::Unbound, ""),
+    (Kind::Unbound, "serve-expired: yes\nserve-expired-client-timeout: 0"),
+];
+
+/// Each zone's records in one version, which is the last byte of every address. `bornN` exists from
+/// version N on.
+fn records(version: u8) -> String {
+    let mut text = format!(
+        "host A 192.0.2.{version}
+host TXT {version}
+*.many A 192.0.2.{version}
+\\045odd\\032\\036\\039 A 192.0.2.{version}
+born{version} A 192.0.2.{version}
+"
+    );
+    for zone in ["plain", "signed"] {
+        text += &format!("to-{zone} CNAME host.{zone}.test.\n");
+        text.extend((1..10).map(|n| format!("to-{zone}-born{n} CNAME born{n}.{zone}.test.\n")));
+    }
+    text
+}
+
+/// The version that a reply shows, or 0 for NXDOMAIN.
+fn version_in(reply: &Message) -> u8 {
+    let version = reply.answers.iter().find_map(|record| match &record.data {
+        RData::A(address) => Some(address.0.octets()[3]),
+        RData::TXT(text) => text.to_string().parse().ok(),
+        _ => None,
+    });
+    let is_denial = reply.metadata.response_code == ResponseCode::NXDomain;
+    version.or(is_denial.then_some(0)).unwrap_or_else(|| panic!("{reply}"))
+}
+
+#[test]
+#[ignore = "needs nsd, ldns and the four resolvers"]
+fn each_script_flushes_all_that_a_purge_covers() {
+    let odd = r"\045odd\032\036\039.plain.test.";
+    let a = |name: &str| (name.to_owned(), rtype::A);
+    let host = |zone: &str, other: &str| {
+        let name = format!("host.{zone}.test");
+        vec![a(&name), (name, rtype::TXT), a(&format!("to-{zone}.{other}.test"))]
+    };
+    let born = |n, zone: &str, other: &str| {
+        vec![a(&format!("born{n}.{zone}.test")), a(&format!("to-{zone}-born{n}.{other}.test"))]
+    };
+    let fillers: Vec<_> = (0..FILLERS).map(|n| a(&format!("n{n}.many.plain.test"))).collect();
+    let purges: [(&[&str], Vec<_>); 6] = [
+        (&["name", "host.plain.test."], host("plain", "signed")),
+        (&["name", "born3.plain.test."], born(3, "plain", "signed")),
+        (&["name", odd], vec![a(odd)]),
+        (&["zone", "signed.test."], [host("signed", "plain"), born(5, "signed", "plain")].concat()),
+        (
+            &["zone", "plain.test."],
+            [host("plain", "signed"), born(6, "plain", "signed"), fillers].concat(),
+        ),
+        (&["all"], [host("plain", "signed"), host("signed", "plain")].concat()),
+    ];
+
+    let mut nsd = Nsd::with_records(&records(1));
+    let resolvers = SETUPS.map(|(kind, lines)| Resolver::with_config(kind, &nsd, lines));
+    let mut stale = Vec::new();
+    for ((args, questions), version) in purges.iter().zip(2..) {
+        let outdated = |resolver: &Resolver| {
+            let is_old =
+                |(name, qtype): &&(String, u16)| version_in(&resolver.ask(name, *qtype)) != version;
+            questions.iter().filter(is_old).cloned().collect::<Vec<_>>()
+        };
+        resolvers.iter().for_each(|resolver| drop(outdated(resolver)));
+        nsd.change_records(&records(version));
+        for (resolver, setup) in resolvers.iter().zip(SETUPS) {
+            assert!(!outdated(resolver).is_empty(), "{setup:?} has cached nothing for {args:?}");
+            resolver.flush(args).success();
+            stale.extend(
+                outdated(resolver).iter().take(5).map(|old| format!("{setup:?} {args:?} {old:?}")),
+            );
+        }
+    }
+    assert!(stale.is_empty(), "{stale:#?}");
+}
+
+#[test]
+#[ignore = "needs nsd, ldns and the four resolvers"]
+fn a_script_fails_when_its_resolver_is_not_flushed() {
+    let nsd = Nsd::start();
+    for kind in Kind::ALL {
+        let mut resolver = Resolver::start(kind, &nsd);
+        for args in [&[][..], &["zone"], &["all", "plain.test."], &["tree", "plain.test."]] {
+            assert_eq!(resolver.flush(args).code, Some(2), "{kind:?} {args:?}");
+        }
+        resolver.daemon.stop(rustix::process::Signal::KILL);
+        assert_ne!(resolver.flush(&["zone", "plain.test."]).code, Some(0), "{kind:?}");
+    }
+}
