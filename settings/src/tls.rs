@@ -186,3 +186,51 @@ fn read_pem(path: &Path, wanted: &'static str) -> Result<Vec<u8>, TlsError> {
     }
     Ok(bytes.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(&bytes).to_vec())
 }
+
+#[cfg(test)]
+mod tests {
+    use rcgen::{BasicConstraints, CertificateParams, IsCa, KeyPair, date_time_ymd};
+
+    use super::*;
+
+    /// The opening of what `openssl pkey -aes256` writes, and a whole key on secp256k1.
+    const ENCRYPTED: &str = "-----BEGIN ENCRYPTED PRIVATE KEY-----\nMIH0MF8GCSqGSIb3DQEFDTBS\n";
+    const OTHER_CURVE: &str = "-----BEGIN EC PRIVATE KEY-----
+MC4CAQEEIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAABoAcGBSuBBAAK
+-----END EC PRIVATE KEY-----
+";
+
+    fn read(certificate: impl AsRef<[u8]>, key: impl AsRef<[u8]>) -> Result<Identity, TlsError> {
+        let directory = tempfile::tempdir().unwrap();
+        let paths = ["certificate", "key"].map(|name| directory.path().join(name));
+        fs::write(&paths[0], certificate).unwrap();
+        fs::write(&paths[1], key).unwrap();
+        Identity::read(&paths[0], &paths[1])
+    }
+
+    #[test]
+    fn an_identity_tells_when_it_expires_or_why_it_cannot_serve() {
+        let (key, mut params) = (KeyPair::generate().unwrap(), CertificateParams::default());
+        params.not_after = date_time_ymd(2020, 1, 1);
+        let (certificate, key_pem) = (params.self_signed(&key).unwrap(), key.serialize_pem());
+        let expires = read(certificate.pem(), &key_pem).unwrap().expires;
+        assert_eq!(expires, humantime::parse_rfc3339("2020-01-01T00:00:00Z").unwrap());
+
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        for (read, cause) in [
+            (read(params.self_signed(&key).unwrap().pem(), &key_pem), "certificate authority"),
+            (read(certificate.der(), &key_pem), "DER"),
+            (read(certificate.pem(), key.serialize_der()), "DER"),
+            (read(certificate.pem(), ENCRYPTED), "encrypted"),
+            (read(certificate.pem(), OTHER_CURVE), "unsupported curve"),
+            (
+                read(certificate.pem(), KeyPair::generate().unwrap().serialize_pem()),
+                "does not match",
+            ),
+            (read(&key_pem, certificate.pem()), "no PEM certificate"),
+        ] {
+            let error = read.err().unwrap().to_string();
+            assert!(error.contains(cause), "{error}");
+        }
+    }
+}

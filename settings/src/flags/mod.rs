@@ -57,14 +57,13 @@ pub fn command(program: Command) -> Command {
         .value_name("FILE")
         .value_parser(value_parser!(PathBuf))
         .global(true)
-        .help_heading(None)
         .help("A TOML file whose keys are the names of these flags; - for standard input");
     let checked = program.mut_args(|arg| match Kind::of(&arg) {
         Kind::File => arg.value_parser(PathBufValueParser::new().try_map(parse::lasting_file)),
         Kind::Switch => arg,
         _ => arg.ignore_case(true),
     });
-    help::annotate(checked.arg(config))
+    help::annotate(checked.next_help_heading("Settings").arg(config))
 }
 
 /// As [`parse`], for a program that has adjusted its [`command`].

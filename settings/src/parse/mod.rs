@@ -17,7 +17,7 @@ pub use duration::{duration, duration_in, timeout, whole_seconds};
 pub use invalid::Invalid;
 use invalid::invalid;
 pub use name::{name, node_name, zone};
-pub use network::network;
+pub use network::{client_network, network};
 pub use number::{count, count_in, number, number_in, size};
 
 /// The items of a list that has commas between them. An empty text has none.

@@ -11,6 +11,19 @@ const MAPPED_BITS: u8 = 96;
 
 /// Reads `192.0.2.0/24`, `2001:db8::/32` or one address.
 pub fn network(text: &str) -> Result<IpNet, Invalid> {
+    let network = client_network(text)?;
+    if network != network.trunc() {
+        return Err(invalid(format_args!(
+            "the address has bits past its prefix; write {} for the network, or {} alone",
+            network.trunc(),
+            network.addr()
+        )));
+    }
+    Ok(network)
+}
+
+/// A [`network`] that may be named by any address in it, as a client's subnet is: `192.0.2.7/24`.
+pub fn client_network(text: &str) -> Result<IpNet, Invalid> {
     let malformed = || invalid("give an address, or a network such as 192.0.2.0/24");
     let (address, bits) = text.trim().split_once('/').unzip();
     // Not `IpNet`'s own parser, which takes 010 for ten where other programs read eight.
@@ -19,14 +32,7 @@ pub fn network(text: &str) -> Result<IpNet, Invalid> {
     let Some(bits) = bits else { return Ok(canonical.into()) };
     let mapped_bits = if canonical == address { 0 } else { MAPPED_BITS };
     let bits = bits.parse::<u8>().ok().and_then(|bits| bits.checked_sub(mapped_bits));
-    let network = bits.and_then(|bits| IpNet::new(canonical, bits).ok()).ok_or_else(malformed)?;
-    if network != network.trunc() {
-        return Err(invalid(format_args!(
-            "the address has bits past its prefix; write {} for the network, or {canonical} alone",
-            network.trunc()
-        )));
-    }
-    Ok(network)
+    bits.and_then(|bits| IpNet::new(canonical, bits).ok()).ok_or_else(malformed)
 }
 
 #[cfg(test)]

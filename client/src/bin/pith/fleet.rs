@@ -10,7 +10,7 @@ use pith_protocol::{Purge, Purged};
 use pith_settings::parse;
 use serde_json::{Value, json};
 
-use crate::output::{Output, progress};
+use crate::output::{Output, counted, progress};
 
 #[derive(Args)]
 #[group(required = true, multiple = false)]
@@ -40,9 +40,10 @@ pub async fn purge(client: &Client, target: &Target, output: Output) -> anyhow::
     let describe = |purged: &Purged| {
         let kept = match purged.opaque {
             0 => String::new(),
+            1 => "; kept 1 Redis value that is not a DNS message".into(),
             count => format!("; kept {count} Redis values that are not DNS messages"),
         };
-        (format!("removed {} entries{kept}", purged.removed), json!(purged))
+        (format!("removed {}{kept}", counted(purged.removed, "entry")), json!(purged))
     };
     report(&results, describe(&total), describe, output, "the purge missed")
 }

@@ -1,25 +1,36 @@
 //! `pith get`
 
+use std::net::IpAddr;
 use std::process::ExitCode;
 
+use anyhow::Context;
 use clap::Args;
 use domain::base::iana::{Class, Rtype};
 use pith_client::Client;
 use pith_protocol::dns::{self, NameBuf};
 use pith_protocol::{GetOptions, Key, Subnet};
+use pith_settings::parse;
 use serde_json::json;
 
 use crate::dig;
 use crate::output::Output;
 
 #[derive(Args)]
+#[command(override_usage = "pith get [OPTIONS] <NAME> [TYPE]\n       pith get [OPTIONS] -x <ADDR>")]
 pub struct Question {
-    name: NameBuf,
+    /// The name, which may be in Unicode
+    #[arg(required_unless_present = "reverse", value_parser = parse::name)]
+    name: Option<NameBuf>,
+
+    /// Ask for the PTR record of an IP address, in place of NAME and TYPE
+    #[arg(short = 'x', long, value_name = "ADDR", conflicts_with = "name")]
+    reverse: Option<IpAddr>,
 
     /// Such as AAAA, TYPE65 or 65
     #[arg(value_name = "TYPE", default_value = "A", value_parser = parse_type)]
     rtype: Rtype,
 
+    /// The class, such as IN or CH
     #[arg(long, default_value = "IN")]
     class: Class,
 
@@ -32,7 +43,7 @@ pub struct Question {
     cd: bool,
 
     /// Ask for a client's subnet, such as 192.0.2.0/24
-    #[arg(long)]
+    #[arg(long, value_name = "NETWORK", value_parser = parse_subnet)]
     subnet: Option<Subnet>,
 
     /// Accept an expired answer
@@ -46,11 +57,12 @@ pub async fn run(
     asked: &Question,
     output: Output,
 ) -> anyhow::Result<ExitCode> {
-    let question = dns::Question {
-        name: asked.name.as_name(),
-        qtype: asked.rtype.to_int(),
-        qclass: asked.class.to_int(),
+    let (name, rtype) = match (asked.reverse, &asked.name) {
+        (Some(address), _) => (reverse_name(address)?, Rtype::PTR),
+        (None, name) => (name.clone().context("give a name")?, asked.rtype),
     };
+    let question =
+        dns::Question { name: name.as_name(), qtype: rtype.to_int(), qclass: asked.class.to_int() };
     let key = Key {
         namespace,
         question,
@@ -62,8 +74,7 @@ pub async fn run(
         client.lookup(&key, GetOptions { allow_stale: asked.stale, want_lease: false }).await?;
     let Some(wire) = found.answer else {
         eprintln!(
-            "pith: miss for {} {}; an expired answer needs --stale, one fetched with DO, CD or a subnet needs --dnssec, --cd or --subnet, and Redis entries are never shown",
-            asked.name, asked.rtype
+            "pith: miss for {name} {rtype}; an expired answer needs --stale, one fetched with DO, CD or a subnet needs --dnssec, --cd or --subnet, and Redis entries are never shown"
         );
         output.print("", json!({ "hit": false }))?;
         return Ok(ExitCode::FAILURE);
@@ -73,6 +84,14 @@ pub async fn run(
     let text = format!("{dig}{}", if found.stale { ";; STALE" } else { "" });
     output.print(&text, json!({ "hit": true, "stale": found.stale, "text": dig, "hex": hex }))?;
     Ok(ExitCode::SUCCESS)
+}
+
+fn reverse_name(address: IpAddr) -> anyhow::Result<NameBuf> {
+    Ok(domain::base::Name::<Vec<u8>>::reverse_from_addr(address)?.to_string().parse()?)
+}
+
+fn parse_subnet(text: &str) -> Result<Subnet, parse::Invalid> {
+    parse::client_network(text).map(|network| Subnet::new(network.addr(), network.prefix_len()))
 }
 
 fn parse_type(text: &str) -> Result<Rtype, &'static str> {

@@ -1,5 +1,6 @@
 //! Results on standard output, and progress on standard error if that is a terminal.
 
+use std::fmt::Display;
 use std::io::{self, Write};
 use std::time::Duration;
 
@@ -19,6 +20,16 @@ impl Output {
             false if text.is_empty() => Ok(()),
             false => writeln!(io::stdout(), "{}", text.trim_end()),
         }
+    }
+}
+
+/// A count with its noun: "1 entry", "2 entries".
+pub fn counted(count: impl Display, noun: &str) -> String {
+    let count = count.to_string();
+    match noun.strip_suffix('y') {
+        _ if count == "1" => format!("1 {noun}"),
+        Some(stem) => format!("{count} {stem}ies"),
+        None => format!("{count} {noun}s"),
     }
 }
 

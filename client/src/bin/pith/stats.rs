@@ -10,7 +10,7 @@ use pith_protocol::{Counters, Refusal, Stats};
 use serde_json::{Value, json};
 
 use crate::fleet::report;
-use crate::output::Output;
+use crate::output::{Output, counted};
 
 /// The shard table's headings, and the counters under them.
 const COLUMNS: [(&str, &str); 9] = [
@@ -60,7 +60,7 @@ fn totals(stats: &Stats) -> Value {
 fn headline(stats: &Stats) -> String {
     let [entries, hits, stale, misses] =
         ["entries", "hits", "stale_hits", "misses"].map(|name| stats.total(name));
-    let mut text = format!("{} entries", HumanCount(entries));
+    let mut text = counted(HumanCount(entries), "entry");
     // Below this, the figure is mostly the empty index.
     if let Some(bytes) = stats.bytes_per_entry().filter(|_| entries >= 100_000) {
         text += &format!(" at {bytes:.1} bytes each");
@@ -79,12 +79,12 @@ fn headline(stats: &Stats) -> String {
 
 fn node_text(stats: &Stats) -> String {
     let mut text = format!(
-        "{}\n  pithd {}, allocator {}, {} shards, {} connections, up {}\n",
+        "{}\n  pithd {}, allocator {}, {}, {}, up {}\n",
         headline(stats),
         stats.version.escape_debug(),
         stats.allocator.escape_debug(),
-        stats.shards.len(),
-        stats.total("connections"),
+        counted(stats.shards.len(), "shard"),
+        counted(stats.total("connections"), "connection"),
         humantime::format_duration(Duration::from_secs(stats.total("uptime_seconds"))),
     );
     let row = |label: String, counters: &Counters| {

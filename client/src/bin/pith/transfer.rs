@@ -14,7 +14,7 @@ use serde_json::json;
 use tempfile::NamedTempFile;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::output::{Output, progress};
+use crate::output::{Output, counted, progress};
 
 /// How much of the file is stored at a time.
 const CHUNK: usize = 256 << 10;
@@ -50,7 +50,10 @@ pub async fn import(
         }
         let stored = imported.store(client, namespace, &chunk).await;
         let stopped = || {
-            format!("the import of {path:?} stopped after storing {} responses", imported.stored)
+            format!(
+                "the import of {path:?} stopped after storing {}",
+                counted(imported.stored, "response")
+            )
         };
         stored.with_context(stopped)?;
         if read.with_context(stopped)?.is_none() {
@@ -63,7 +66,8 @@ pub async fn import(
 
     let Imported { stored, refused } = imported;
     let total: u64 = refused.values().sum();
-    let mut text = format!("stored {stored} of {} responses; refused {total}\n", stored + total);
+    let mut text =
+        format!("stored {stored} of {}; refused {total}\n", counted(stored + total, "response"));
     text.extend(
         refused
             .iter()
@@ -127,7 +131,8 @@ pub async fn export(
         file.commit().with_context(context)?;
         count
     };
-    Ok(output.print(&format!("exported {count} responses"), json!({ "exported": count }))?)
+    Ok(output
+        .print(&format!("exported {}", counted(count, "response")), json!({ "exported": count }))?)
 }
 
 struct Replacement {
