@@ -15,7 +15,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let name: NameBuf = "www.example.com".parse()?;
     let key = Key::new(name.as_name(), rtype::A);
 
-    // A shard has no clock: pass it the seconds of any that never goes backwards.
+    // A shard has no clock: pass it Unix seconds, from a clock that never goes backwards.
     for (now, is_upstream_up) in [(0, true), (100, true), (400, false), (500, true)] {
         while shard.upkeep(now) {}
         let upstream = |key: &Key<'_>| is_upstream_up.then(|| fetch(key));

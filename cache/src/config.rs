@@ -2,6 +2,10 @@
 
 use std::hash::{BuildHasher, RandomState};
 
+use pith_protocol::Generation;
+
+use crate::redis_entry::DEFAULT_UNBOUND_SECRET;
+
 #[derive(Clone, Copy)]
 pub struct Config {
     /// Bytes for everything that the shard holds. They are touched only as it fills.
@@ -10,9 +14,13 @@ pub struct Config {
     pub max_ttl: u32,
     /// How many seconds an expired answer is kept, while there is room, for callers that ask for it.
     pub stale_for: u32,
-    /// Keys the index's hash, so that nobody can choose names that collide. Fix it only to make a
-    /// simulation repeat.
+    /// Keys the index's hash, so that names which collide cannot be known in advance. Fix it only
+    /// to make a simulation repeat.
     pub secret: u64,
+    /// The shard's generation until its first purge. Writes that bring an earlier one are refused.
+    pub generation: Generation,
+    /// Unbound's `secret-seed` setting. A Redis key that Unbound derived with it takes no memory.
+    pub unbound_secret: &'static [u8],
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -35,9 +43,18 @@ impl Config {
     /// A year.
     pub const MAX_SECONDS: u32 = 366 * DAY;
 
-    /// TTLs of up to a day, stale answers for a day, and a random secret.
+    /// TTLs of up to a day, stale answers for a day, a random secret, and a random generation,
+    /// which differs from any before a restart.
     pub fn new(memory: usize) -> Self {
-        Self { memory, max_ttl: DAY, stale_for: DAY, secret: RandomState::new().hash_one(0) }
+        let random = || RandomState::new().hash_one(0);
+        Self {
+            memory,
+            max_ttl: DAY,
+            stale_for: DAY,
+            secret: random(),
+            generation: Generation(random() >> 1 | 1),
+            unbound_secret: DEFAULT_UNBOUND_SECRET,
+        }
     }
 
     pub fn check(&self) -> Result<(), ConfigError> {

@@ -1,98 +1,68 @@
-//! Tells the store about the two kinds of entry: native answers and Redis pairs.
+//! Tells the store about the two kinds of entry, and counts them.
 
-use std::hash::Hasher;
+use crate::answer::{AnswerKeys, is_scope_list};
+use crate::config::Config;
+use crate::entry_kind::is_redis;
+use crate::hashing::KeyHasher;
+use crate::redis_entry::{self, DATABASES, RedisKeys, database_of};
+use crate::store::{Contents, Entry, Times};
 
-use foldhash::SharedSeed;
-use foldhash::fast::FoldHasher;
-
-use crate::answer::{Audience, Head};
-use crate::pack::{self, Buffer, Reader, Symbols, Writer};
-use crate::store::{Contents, Times};
-use crate::{Config, DATABASES, pair};
-
-pub struct Bodies {
-    pub symbols: &'static Symbols,
-    seed: SharedSeed,
-    secret: u64,
+pub struct BothKinds {
+    answer_keys: AnswerKeys,
+    redis_keys: RedisKeys,
     stale_for: u32,
-    name: Box<Buffer>,
-    /// Entries that list a question's subnets, and are no answers themselves.
-    pub directories: usize,
-    /// Answers that also serve askers without a subnet, though they were fetched with one.
-    pub for_everyone: usize,
-    pub pairs: [usize; DATABASES],
+    /// Entries that are no answers themselves.
+    scope_lists: usize,
+    redis_entries: [usize; DATABASES],
 }
 
-impl Bodies {
+impl BothKinds {
     pub fn new(config: &Config) -> Self {
+        let hasher = KeyHasher::new(config.secret);
         Self {
-            symbols: Symbols::built_in(),
-            seed: SharedSeed::from_u64(config.secret),
-            secret: config.secret,
+            answer_keys: AnswerKeys::new(hasher.clone()),
+            redis_keys: RedisKeys::new(hasher, config.unbound_secret),
             stale_for: config.stale_for,
-            name: pack::buffer(),
-            directories: 0,
-            for_everyone: 0,
-            pairs: [0; _],
+            scope_lists: 0,
+            redis_entries: [0; _],
         }
     }
 
-    /// Keyed by the secret.
-    #[inline(always)]
-    pub fn hasher(&self) -> FoldHasher<'_> {
-        FoldHasher::with_seed(self.secret, &self.seed)
+    pub fn scope_lists(&self) -> usize {
+        self.scope_lists
     }
 
-    /// When an answer with this deadline is no longer served even as stale.
-    #[inline(always)]
-    pub fn gone_at(&self, deadline: u32) -> u32 {
-        deadline.saturating_add(self.stale_for)
+    /// By database.
+    pub fn redis_entries(&self) -> &[usize; DATABASES] {
+        &self.redis_entries
+    }
+}
+
+impl Contents for BothKinds {
+    #[inline]
+    fn hash(&mut self, entry: Entry<'_>) -> u64 {
+        match is_redis(entry.body) {
+            true => self.redis_keys.hash_of(entry),
+            false => self.answer_keys.hash_of(entry),
+        }
     }
 
-    #[inline(always)]
+    #[inline]
+    fn times(&self, entry: Entry<'_>) -> Times {
+        let deadline = entry.meta.deadline;
+        match is_redis(entry.body) {
+            true => redis_entry::times_of(entry),
+            false => Times { stale_at: deadline, gone_at: deadline.saturating_add(self.stale_for) },
+        }
+    }
+
+    #[inline]
     fn count(&mut self, body: &[u8], change: isize) {
-        let count = match pair::database_of(body) {
-            Some(database) => &mut self.pairs[usize::from(database)],
-            None => match Head::read(&mut Reader(body)).0.audience {
-                Audience::DIRECTORY => &mut self.directories,
-                Audience::EVERYONE => &mut self.for_everyone,
-                _ => return,
-            },
+        let count = match is_redis(body) {
+            true => &mut self.redis_entries[usize::from(database_of(body))],
+            false if is_scope_list(body) => &mut self.scope_lists,
+            false => return,
         };
         *count = count.strict_add_signed(change);
-    }
-}
-
-impl Contents for Bodies {
-    #[inline]
-    fn hash(&mut self, body: &[u8]) -> u64 {
-        let (mut hasher, mut packed) =
-            (FoldHasher::with_seed(self.secret, &self.seed), Reader(body));
-        if pair::database_of(body).is_some() {
-            pair::StoredKey::read(&mut packed).0.write_to(&mut hasher);
-        } else {
-            let ((head, _), mut name) = (Head::read(&mut packed), Writer::new(&mut self.name, 0));
-            self.symbols.unpack(&mut packed, &mut name);
-            head.write_to(&mut hasher, name.finish());
-        }
-        hasher.finish()
-    }
-
-    #[inline(always)]
-    fn times(&self, body: &[u8], deadline: u32) -> Times {
-        match pair::database_of(body) {
-            Some(_) => Times { stale_at: pair::stale_at(body).min(deadline), gone_at: deadline },
-            None => Times { stale_at: deadline, gone_at: self.gone_at(deadline) },
-        }
-    }
-
-    #[inline(always)]
-    fn added(&mut self, body: &[u8]) {
-        self.count(body, 1);
-    }
-
-    #[inline(always)]
-    fn removed(&mut self, body: &[u8]) {
-        self.count(body, -1);
     }
 }

@@ -1,8 +1,9 @@
 //! A compact DNS cache: one shard of pith, for use inside your own resolver.
 //!
 //! A [`Shard`] takes responses in wire form, applies the rules of caching, and gives them back as
-//! whole responses with aged TTLs. It has no threads, I/O or clock. Calls take `now` in seconds,
-//! which must never go backwards, and [`Shard::upkeep`] should be called about once a second.
+//! whole responses with aged TTLs. It has no threads, I/O or clock. Calls take `now` in Unix
+//! seconds, since signatures expire at such times. It should never go backwards: a shard goes by the
+//! latest that it has seen. Call [`Shard::upkeep`] about once a second.
 //!
 //! ```
 //! use pith_cache::protocol::Key;
@@ -25,25 +26,29 @@
 //! ```
 
 mod answer;
-mod batch;
 mod config;
 mod contents;
+mod entry_kind;
+mod hashing;
 mod leases;
 mod pack;
-mod pair;
-mod restore;
+mod purges;
+mod redis_entry;
+mod restore_filter;
 mod shard;
-mod stats;
+mod statistics;
 mod store;
-mod walk;
 
 pub use answer::Prepared;
 pub use config::{Config, ConfigError};
 pub use leases::Caller;
-pub use pair::{DATABASES, MAX_PAIR_KEY, MAX_PAIR_VALUE, PairError, PairKey, PreparedPair};
 pub use pith_protocol as protocol;
-pub use shard::Shard;
-pub use walk::{PurgeId, Stored, Verdict};
+pub use redis_entry::{
+    DATABASES, MAX_REDIS_KEY, MAX_REDIS_VALUE, PreparedRedisKey, RedisError, RedisKey,
+};
+pub use shard::{MAX_PAIR_KEY, MAX_PAIR_VALUE, PairError, PairKey, PreparedPair, PurgeId, Stored};
+pub use shard::{RedisHit, Restored, Shard, StoredEntry, Verdict};
+pub use statistics::{LeaseStatistics, Lookups, MemoryUse, MissCauses, Statistics};
 
 /// What a tool needs to train the table that compresses names.
 pub mod symbols {

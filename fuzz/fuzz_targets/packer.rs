@@ -1,4 +1,4 @@
-//! A value through a shard. As a pair it must come back byte for byte. As an answer it must be
+//! A value through a shard. As a Redis entry it must come back byte for byte. As an answer it must be
 //! refused, or come back with the same records and aged TTLs, also from a restored copy.
 //!
 //! ```text
@@ -8,7 +8,7 @@
 #![no_main]
 
 use libfuzzer_sys::fuzz_target;
-use pith_cache::{Config, DATABASES, PairKey, Shard, Stored, Verdict};
+use pith_cache::{Config, DATABASES, RedisKey, Shard, StoredEntry, Verdict};
 use pith_fuzz::records::{contents, judged, without_opt};
 use pith_fuzz::{NOW, seeds};
 use pith_protocol::dns::{Header, MAX_MESSAGE, Parser, Section};
@@ -25,9 +25,9 @@ fuzz_target!(init: seeds::write(values), |input: &[u8]| {
 
     let mut shard = pith_fuzz::shard();
     check_answer(&mut shard, u32::from(key_len).wrapping_pow(shape.into()), value, shape.into());
-    let key = PairKey::new(shape % DATABASES as u8, key);
-    shard.set_pair(shard.prepare_pair(&key), value, None, NOW).unwrap();
-    assert_eq!(shard.get_pair(shard.prepare_pair(&key), NOW), Some(value));
+    let key = RedisKey::new(shape % DATABASES as u8, key);
+    shard.redis_set(shard.prepare_redis(&key), value, None, Generation::ANY, NOW).unwrap();
+    assert_eq!(shard.redis_get(shard.prepare_redis(&key), NOW), Some(value));
     // A purge reads every name of whatever was taken for a message.
     if let Ok(message) = Parser::new().parse_prefix(value) {
         assert!(!Purge::any_name(&message, |_| false));
@@ -74,8 +74,10 @@ fn check_answer(shard: &mut Shard, namespace: u32, wire: &[u8], age: u32) {
 fn restored(shard: &mut Shard) -> Shard {
     let (mut copy, mut parser, mut cursor) = (pith_fuzz::shard(), Parser::new(), Some(0));
     while let Some(at) = cursor {
-        cursor = shard.walk(at, NOW, |stored| {
-            let Stored::Answer { namespace, message, as_of } = stored else { unreachable!() };
+        cursor = shard.scan(at, NOW, |stored| {
+            let StoredEntry::Answer { namespace, message, as_of, .. } = stored else {
+                unreachable!()
+            };
             let key = Key::of(&parser.parse(message).unwrap(), namespace).unwrap();
             assert_eq!(copy.restore(copy.prepare(&key), message, as_of, NOW), Ok(true));
             Verdict::Keep

@@ -1,133 +1,155 @@
 //! Finds the entry that serves a key.
 
-use pith_protocol::Key;
-use pith_protocol::dns::Header;
+use pith_protocol::Subnet;
 
-use super::head::Outcome;
-use super::{Audience, Head, Prepared, subnets};
-use crate::contents::Bodies;
-use crate::pack::{Buffer, Reader, Symbols, Writer};
-use crate::store::{Glimpse, Meta, Place, Store};
+use super::audience::Audience;
+use super::key::{AnswerKeys, Prepared};
+use super::key_fields::KeyFields;
+use super::scope_list;
+use crate::pack::Reader;
+use crate::store::{Contents, Meta, Place, Probe, Store};
+
+pub struct Finder {
+    pub keys: AnswerKeys,
+    stale_for: u32,
+    /// Whether an answer for a whole address family was ever stored. Until then, a lookup without
+    /// a subnet has only one entry to look for.
+    has_family_answers: bool,
+}
 
 #[derive(Clone, Copy)]
-pub struct Found<'a> {
+pub struct Found {
     pub place: Place,
     pub meta: Meta,
-    pub outcome: Outcome,
+    /// The place and hits of the scope list that led to it.
+    scope_list: Option<(Place, u8)>,
+}
+
+impl Found {
     /// The scope that a hit echoes.
-    pub scope: u8,
-    /// The place and hits of the entry that lists it, which must stay as popular as its answers.
-    pub directory: Option<(Place, u8)>,
-    /// What follows the name.
-    pub rest: Reader<'a>,
-}
-
-#[inline(always)]
-pub fn hash(store: &Store<Bodies>, key: &Key<'_>, audience: &[u8]) -> u64 {
-    let mut hasher = store.contents.hasher();
-    key.question.name.with_lowercase(
-        #[inline(always)]
-        |name| Head::of(key, audience).write_to(&mut hasher, name),
-    );
-    std::hash::Hasher::finish(&hasher)
-}
-
-/// The entry that a lookup should use, fresh or stale. `scratch` is overwritten.
-#[inline(never)]
-pub fn serving<'a>(
-    store: &'a Store<Bodies>,
-    prepared: Prepared<'_>,
-    now: u32,
-    scratch: &mut Buffer,
-) -> Option<Found<'a>> {
-    let Prepared { key, hash, glimpse } = prepared;
-    if let Some(source) = key.source() {
-        return subnets::serving(store, prepared, source, now, scratch);
+    pub(super) fn scope(&self, store: &Store<impl Contents>) -> u8 {
+        KeyFields::read(&mut Reader(store.entry(self.place).body)).1.scope
     }
-    let plain = exact(store, key, Audience::PLAIN, (hash, glimpse), now, scratch);
-    if store.contents.for_everyone == 0 || plain.is_some_and(|found| found.meta.deadline > now) {
-        return plain;
+
+    /// A scope list must stay as popular as its answers, so it counts the hit too.
+    pub fn count_hit(&self, store: &mut Store<impl Contents>) {
+        store.count_hit(self.place, self.meta.hits);
+        if let Some((place, hits)) = self.scope_list {
+            store.count_hit(place, hits);
+        }
     }
-    let general = variant(store, key, Audience::Everyone, now, scratch);
-    plain.into_iter().chain(general).max_by_key(|found| found.meta.deadline)
 }
 
-/// The key's entry for one audience, unless it is past even being stale.
-#[inline(never)]
-pub fn variant<'a>(
-    store: &'a Store<Bodies>,
-    key: &Key<'_>,
-    audience: Audience,
-    now: u32,
-    scratch: &mut Buffer,
-) -> Option<Found<'a>> {
-    let bytes = audience.to_bytes();
-    let found = exact(store, key, &bytes, (hash(store, key, &bytes), Glimpse::NONE), now, scratch)?;
-    Some(Found { scope: audience.scope(), ..found })
-}
-
-/// The list of a question's subnets. `prepared` must have a subnet.
-#[inline(never)]
-pub fn directory<'a>(
-    store: &'a Store<Bodies>,
-    Prepared { key, hash, glimpse }: Prepared<'_>,
-    now: u32,
-    scratch: &mut Buffer,
-) -> Option<Found<'a>> {
-    exact(store, key, Audience::DIRECTORY, (hash, glimpse), now, scratch)
-}
-
-#[inline(always)]
-fn exact<'a>(
-    store: &'a Store<Bodies>,
-    key: &Key<'_>,
-    audience: &[u8],
-    (hash, glimpse): (u64, Glimpse),
-    now: u32,
-    scratch: &mut Buffer,
-) -> Option<Found<'a>> {
-    let symbols = store.contents.symbols;
-    let (place, (meta, (outcome, rest))) = store.find(hash, glimpse, |entry| {
-        Some((entry.meta, strip_key(symbols, entry.body, key, audience, scratch)?))
-    })?;
-    (store.contents.gone_at(meta.deadline) > now).then_some(Found {
-        place,
-        meta,
-        outcome,
-        scope: 0,
-        directory: None,
-        rest,
-    })
-}
-
-/// Whether a stored body has the same key as an answer's.
-#[inline(always)]
-pub fn has_same_key(symbols: &Symbols, stored: &[u8], answer: &[u8]) -> bool {
-    let (mut theirs, mut ours) = (Reader(stored), Reader(answer));
-    crate::pair::database_of(stored).is_none()
-        && Head::read(&mut theirs).0.is(&Head::read(&mut ours).0)
-        && symbols.is_same_name(ours, theirs)
-}
-
-/// Compares the whole key, and returns what follows it in the body. If they are equal, `message` has
-/// the name where a question's goes, in lower case.
-#[inline(always)]
-pub fn strip_key<'a>(
-    symbols: &Symbols,
-    body: &'a [u8],
-    key: &Key<'_>,
-    audience: &[u8],
-    message: &mut Buffer,
-) -> Option<(Outcome, Reader<'a>)> {
-    if crate::pair::database_of(body).is_some() {
-        return None;
+impl Finder {
+    pub fn new(keys: AnswerKeys, stale_for: u32) -> Self {
+        Self { keys, stale_for, has_family_answers: false }
     }
-    let mut packed = Reader(body);
-    let (head, outcome) = Head::read(&mut packed);
-    if !head.is(&Head::of(key, audience)) {
-        return None;
+
+    /// The entry that a lookup should use, fresh or stale.
+    pub fn serving(
+        &mut self,
+        store: &Store<impl Contents>,
+        prepared: &Prepared<'_>,
+        now: u32,
+    ) -> Option<Found> {
+        if let Some(source) = prepared.key.source() {
+            return self.with_longest_scope(store, prepared, source, now);
+        }
+        let own = self.find(store, prepared, &[], prepared.probe, now).map(|(found, _)| found);
+        if !self.has_family_answers || own.is_some_and(|found| found.meta.deadline > now) {
+            return own;
+        }
+        Audience::all_serving(prepared.key)
+            .filter_map(|audience| self.for_audience(store, prepared, audience, now))
+            .max_by_key(|found| found.meta.deadline)
     }
-    let mut name = Writer::new(message, Header::LEN);
-    symbols.unpack(&mut packed, &mut name);
-    key.question.name.is_spelled_by(name.since(Header::LEN)).then_some((outcome, packed))
+
+    /// Removes every entry that could serve the key, listed or not, and returns how many there were.
+    pub fn remove_serving(
+        &mut self,
+        store: &mut Store<impl Contents>,
+        prepared: &Prepared<'_>,
+        now: u32,
+    ) -> u64 {
+        let mut removed = 0;
+        for audience in Audience::all_serving(prepared.key) {
+            if let Some(found) = self.for_audience(store, prepared, audience, now) {
+                store.remove(found.place);
+                removed += 1;
+            }
+        }
+        removed
+    }
+
+    /// The hashes of all the entries that could serve a key.
+    #[inline]
+    pub fn hashes_serving(&self, prepared: &Prepared<'_>) -> impl Iterator<Item = u64> {
+        let has_others = self.has_family_answers || prepared.key.source().is_some();
+        let others = has_others.then(|| Audience::all_serving(prepared.key).skip(1));
+        let hash_for = |audience| self.keys.hash_for(prepared.question_hash, audience);
+        std::iter::once(self.keys.asker_hash(prepared))
+            .chain(others.into_iter().flatten().map(hash_for))
+    }
+
+    /// Whether an answer with this deadline is no longer served even as stale.
+    #[inline]
+    pub fn is_gone(&self, deadline: u32, now: u32) -> bool {
+        deadline.saturating_add(self.stale_for) <= now
+    }
+
+    pub(super) fn note_stored(&mut self, audience: Audience) {
+        self.has_family_answers |= audience.is_whole_family();
+    }
+
+    pub(super) fn for_audience(
+        &mut self,
+        store: &Store<impl Contents>,
+        prepared: &Prepared<'_>,
+        audience: Audience,
+        now: u32,
+    ) -> Option<Found> {
+        let probe = Probe::new(self.keys.hash_for(prepared.question_hash, audience));
+        self.find(store, prepared, &audience.to_bytes(), probe, now).map(|(found, _)| found)
+    }
+
+    /// The scope list for the key's source subnet, and its bytes.
+    pub(super) fn scope_list<'a>(
+        &mut self,
+        store: &'a Store<impl Contents>,
+        prepared: &Prepared<'_>,
+        source: Subnet,
+        now: u32,
+    ) -> Option<(Found, &'a [u8])> {
+        let audience = Audience::ScopeList { family: source.family() }.to_bytes();
+        self.find(store, prepared, &audience, prepared.probe, now)
+    }
+
+    fn with_longest_scope(
+        &mut self,
+        store: &Store<impl Contents>,
+        prepared: &Prepared<'_>,
+        source: Subnet,
+        now: u32,
+    ) -> Option<Found> {
+        let (list, lengths) = self.scope_list(store, prepared, source, now).unzip();
+        let found = scope_list::audiences(lengths.unwrap_or_default(), source)
+            .find_map(|audience| self.for_audience(store, prepared, audience, now))?;
+        Some(Found { scope_list: list.map(|list| (list.place, list.meta.hits)), ..found })
+    }
+
+    /// The key's entry for one audience, and what follows its name.
+    fn find<'a>(
+        &mut self,
+        store: &'a Store<impl Contents>,
+        prepared: &Prepared<'_>,
+        audience: &[u8],
+        probe: Probe,
+        now: u32,
+    ) -> Option<(Found, &'a [u8])> {
+        let (place, (meta, rest)) = store.find(probe, |entry| {
+            Some((entry.meta, self.keys.strip_key(entry, prepared.key, audience)?))
+        })?;
+        (!self.is_gone(meta.deadline, now))
+            .then_some((Found { place, meta, scope_list: None }, rest))
+    }
 }

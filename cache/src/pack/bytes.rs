@@ -2,101 +2,96 @@
 
 use std::ops::Range;
 
-use crate::store::PAGE;
+/// Room for any packed entry or unpacked value.
+pub const CAPACITY: usize = 128 << 10;
 
-/// Room for any packed entry or unpacked value, and for the writes that overshoot them.
-pub type Buffer = [u8; PAGE + 1024];
+/// It is quicker to copy a fixed number of bytes than an exact one, so a buffer has slack at its end.
+pub type Buffer = [u8; CAPACITY + 1024];
 
 pub fn buffer() -> Box<Buffer> {
     bytemuck::zeroed_slice_box(size_of::<Buffer>()).try_into().expect("the length is right")
 }
 
-/// Whatever is written ends within a page, so offsets are taken modulo its size. That changes none of
-/// them, and lets the compiler drop the bounds checks.
 pub struct Writer<'a> {
     bytes: &'a mut Buffer,
     pub at: usize,
 }
 
 impl<'a> Writer<'a> {
-    #[inline(always)]
+    #[inline]
     pub fn new(bytes: &'a mut Buffer, at: usize) -> Self {
         Self { bytes, at }
     }
 
     /// Lends a copy to a function that is not inlined, and returns where it stopped. Lending
     /// `self` would keep it out of registers in all of the caller.
-    #[inline(always)]
+    #[inline]
     pub fn lend(&mut self, write: impl FnOnce(Writer<'_>) -> usize) {
         self.at = write(Writer::new(self.bytes, self.at));
     }
 
     /// Repeats `len` bytes from `from`, which end before the cursor.
-    #[inline(always)]
+    #[inline]
     pub fn repeat(&mut self, from: usize, len: usize) {
         for offset in (0..len).step_by(32) {
-            let chunk: [u8; 32] =
-                *self.bytes[(from + offset) % PAGE..].first_chunk().expect("there is slack");
-            self.patch(self.at + offset, chunk);
+            self.patch(self.at + offset, chunk_at::<32>(self.bytes, from + offset));
         }
         self.at += len;
     }
 
     /// Copies part of another buffer, most quickly if it is short.
-    #[inline(always)]
+    #[inline]
     pub fn copy(&mut self, source: &Buffer, part: Range<usize>) {
         const SHORT: usize = 48;
         let len = part.end - part.start;
         if len > SHORT {
             return self.slice(&source[part]);
         }
-        self.prefix::<SHORT>(
-            *source[part.start % PAGE..].first_chunk().expect("there is slack"),
-            len,
-        );
+        self.prefix(chunk_at::<SHORT>(source, part.start), len);
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn u8(&mut self, byte: u8) {
         self.array([byte]);
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn u16(&mut self, value: u16) {
         self.array(value.to_be_bytes());
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn u32(&mut self, value: u32) {
         self.array(value.to_be_bytes());
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn array<const N: usize>(&mut self, bytes: [u8; N]) {
         self.prefix(bytes, N);
     }
 
     /// Writes all of `bytes`, which is quicker than writing some, but keeps only `len`.
-    #[inline(always)]
+    #[inline]
     pub fn prefix<const N: usize>(&mut self, bytes: [u8; N], len: usize) {
         self.patch(self.at, bytes);
         self.at += len;
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn patch<const N: usize>(&mut self, at: usize, bytes: [u8; N]) {
-        debug_assert!(at < PAGE);
-        self.bytes[at % PAGE..][..N].copy_from_slice(&bytes);
+        // With the slack, this one check covers both ends.
+        assert!(at < CAPACITY);
+        self.bytes[at..][..N].copy_from_slice(&bytes);
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn slice(&mut self, bytes: &[u8]) {
         self.bytes[self.at..self.at + bytes.len()].copy_from_slice(bytes);
         self.at += bytes.len();
     }
 
     /// Seven bits a byte, lowest first.
-    #[inline(always)]
+    #[inline]
     pub fn varint(&mut self, mut value: u32) {
         while value >= 0x80 {
             self.u8(value as u8 | 0x80);
@@ -105,54 +100,60 @@ impl<'a> Writer<'a> {
         self.u8(value as u8);
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn since(&self, start: usize) -> &[u8] {
         &self.bytes[start..self.at]
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn whole(&self) -> &Buffer {
         self.bytes
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn finish(self) -> &'a [u8] {
         &self.bytes[..self.at]
     }
+}
+
+#[inline]
+fn chunk_at<const N: usize>(buffer: &Buffer, at: usize) -> [u8; N] {
+    assert!(at < CAPACITY);
+    *buffer[at..].first_chunk().expect("there is slack")
 }
 
 #[derive(Clone, Copy)]
 pub struct Reader<'a>(pub &'a [u8]);
 
 impl<'a> Reader<'a> {
-    #[inline(always)]
+    #[inline]
     pub fn u8(&mut self) -> u8 {
         self.array::<1>()[0]
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn u16(&mut self) -> u16 {
         u16::from_be_bytes(self.array())
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn u32(&mut self) -> u32 {
         u32::from_be_bytes(self.array())
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn array<const N: usize>(&mut self) -> [u8; N] {
         self.slice(N).try_into().expect("the length is right")
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn slice(&mut self, len: usize) -> &'a [u8] {
         let head;
         (head, self.0) = self.0.split_at(len);
         head
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn varint(&mut self) -> u32 {
         let (mut value, mut shift) = (0, 0);
         loop {

@@ -16,11 +16,14 @@
 mod bytes;
 mod names;
 mod packer;
+mod records;
 mod symbols;
 mod unpacker;
 
 pub use bytes::{Buffer, Reader, Writer, buffer};
-pub use packer::{Draft, EntryId, Packer};
+pub use names::MAX_ENTRIES;
+pub use packer::{EntryId, Packer, Ticket};
+pub use records::Draft;
 pub use symbols::{MAX_SYMBOL_LEN, MAX_SYMBOLS, Symbols};
 pub use unpacker::{Ttls, unpack_records};
 
@@ -64,11 +67,14 @@ const COMMON_OPTS: [[u8; Edns::BARE_LEN]; 4] = [
 ];
 
 /// The first owner is expected to point to the question.
-const QUESTION_POINTER: [u8; 2] = [POINTER, Header::LEN as u8];
+pub const QUESTION_POINTER: [u8; 2] = [POINTER, Header::LEN as u8];
+
+/// The last offset that a compression pointer can reach.
+pub const MAX_POINTER_TARGET: usize = 0x3FFF;
 
 /// How a sender would refer again to the name that it spelled as `name` at offset `at`.
-#[inline(always)]
-fn pointer_to(name: &[u8], at: usize) -> [u8; 2] {
+#[inline]
+pub fn pointer_to(name: &[u8], at: usize) -> [u8; 2] {
     name.try_into().unwrap_or([POINTER | (at >> 8) as u8, at as u8])
 }
 
@@ -78,7 +84,7 @@ pub mod qtype {
 
     pub const MASK: u8 = 3;
 
-    #[inline(always)]
+    #[inline]
     pub fn bits(qtype: u16) -> u8 {
         match qtype {
             rtype::A => 0,
@@ -88,13 +94,13 @@ pub mod qtype {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn pack(qtype: u16, out: &mut Writer<'_>) {
         out.prefix(qtype.to_le_bytes(), bits(qtype).saturating_sub(1).into());
     }
 
     /// Reads the first byte of `packed` even where the type does not use it.
-    #[inline(always)]
+    #[inline]
     pub fn unpack(bits: u8, packed: &mut Reader<'_>) -> u16 {
         let bits = usize::from(bits & MASK);
         if bits == 3 {

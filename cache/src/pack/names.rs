@@ -21,7 +21,8 @@ const LANES: usize = 4;
 const LANE_LEN: usize = 1024;
 const MAX_GAPS: usize = 256;
 
-/// A gap's load is its name's length and this, so that one limit bounds both.
+/// The *load* is the bytes of names in the lanes, plus this much for each name. Limiting the load
+/// then limits the number of gaps too.
 const GAP_LOAD: usize = 12;
 /// Up to this load, the shortest lane has room for each of a record's three names.
 const MAX_LOAD: usize = LANES * (LANE_LEN - 256) - 2 * 256;
@@ -90,7 +91,7 @@ impl Names {
 
     /// Call it before each question and record. Returns true if it had to splice, after which the
     /// draft so far must not change.
-    #[inline(always)]
+    #[inline]
     pub fn make_room(&mut self, draft: &Writer<'_>) -> bool {
         let is_full = self.load > MAX_LOAD;
         if is_full {
@@ -151,7 +152,7 @@ impl Names {
         for gap in &self.gaps {
             out.copy(draft, drafted..gap.draft_at as usize);
             drafted = gap.draft_at as usize;
-            let (lane, start) = (usize::from(gap.lane) % LANES, out.at);
+            let (lane, start) = (usize::from(gap.lane), out.at);
             let Lane { text, choices } = &self.lanes[lane];
             loop {
                 let group = choices[steps[lane] % LANE_LEN..].first_chunk();
@@ -167,33 +168,33 @@ impl Names {
                 out.u8(VERBATIM);
                 out.slice(&text[gap.text_at.into()..][..usize::from(gap.limit) - 1]);
             }
-            self.growth[usize::from(gap.entry) % MAX_ENTRIES] += (out.at - start) as u32;
+            self.growth[usize::from(gap.entry)] += (out.at - start) as u32;
         }
         out.copy(draft, drafted..len);
         let whole_len = out.at;
         self.start_over(len, whole_len);
     }
 
-    #[inline(always)]
+    #[inline]
     fn start_over(&mut self, drafted: usize, whole_len: usize) {
         self.gaps.clear();
         (self.lane_lens, self.load, self.drafted, self.whole_len) = ([0; _], 0, drafted, whole_len);
     }
 
     /// The entries that have been spliced, back to back.
-    #[inline(always)]
+    #[inline]
     pub fn whole(&self) -> &Buffer {
         &self.whole
     }
 
     /// Ask once for each entry, after its last splice.
-    #[inline(always)]
+    #[inline]
     pub fn take_growth(&mut self, entry: usize) -> usize {
         std::mem::take(&mut self.growth[entry]) as usize
     }
 
     /// A lane that ends early goes on over old text, whose codes nobody reads.
-    #[inline(always)]
+    #[inline]
     fn cut(&mut self) {
         let (mut ats, used) = ([0; LANES], self.gaps.len().min(LANES));
         for step in 0..LANE_LEN {
@@ -211,7 +212,7 @@ impl Names {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn shortest_lane(&self) -> usize {
         let tagged = self.lane_lens.iter().enumerate().map(|(lane, len)| len * LANES + lane);
         tagged.fold(usize::MAX, usize::min) % LANES
@@ -219,14 +220,14 @@ impl Names {
 }
 
 /// How many bytes two names start with in common, as far as it pays to look.
-#[inline(always)]
+#[inline]
 pub fn common_prefix(ours: &Window, theirs: &Window) -> usize {
     leading(ours, 0, |at, bytes| bytes.simd_eq(half_chunk(theirs, at)))
 }
 
 /// Whether the codes can end the name, and nothing before its end can be taken for that: it is
 /// ASCII up to its root label or a near pointer.
-#[inline(always)]
+#[inline]
 fn is_plain(window: &Window, len: usize) -> bool {
     let mut end = 0;
     loop {
@@ -241,20 +242,20 @@ fn is_plain(window: &Window, len: usize) -> bool {
 }
 
 /// For how many bytes of a chunk `test` holds, from its first on.
-#[inline(always)]
+#[inline]
 fn leading(window: &Window, from: usize, test: impl Fn(usize, i8x32) -> i8x32) -> usize {
     let mask = |at: usize| u64::from(test(at, half_chunk(window, at)).to_bitmask());
     (mask(from) | mask(from + CHUNK / 2) << 32).trailing_ones() as usize
 }
 
-#[inline(always)]
+#[inline]
 fn half_chunk(window: &Window, at: usize) -> i8x32 {
     bytemuck::pod_read_unaligned(&window[at..][..CHUNK / 2])
 }
 
 /// Writes the codes of some choices up to the first that ends a name. Returns how many that is, and
 /// whether there was one.
-#[inline(always)]
+#[inline]
 fn write_codes(choices: [u16; GROUP], first_inner: usize, out: &mut Writer<'_>) -> (usize, bool) {
     let codes = cast::<_, u32x8>(choices) >> 4_u32 & u32x8::splat(0x0FFF_0FFF);
     let ends = i16x16::splat(first_inner as i16).simd_gt(cast::<_, i16x16>(codes)).to_bitmask();

@@ -1,18 +1,11 @@
-//! Turns a parsed message's question and records into runs.
+//! Holds the entries that are being packed, a few at a time, until they are stored.
 
-use pith_protocol::dns::{CLASS_IN, Header, Layout, Message, Record, Section, rtype, spelled_len};
+use super::bytes::CAPACITY;
+use super::names::MAX_ENTRIES;
+use super::records::{Draft, NameSource};
+use super::{Buffer, Writer, buffer};
 
-use super::names::{MAX_ENTRIES, Names, Window, common_prefix};
-use super::{
-    Buffer, COMMON_OPTS, HAS_OWNER, HAS_TTL, MAX_RUN, QUESTION_POINTER, Reader, Writer, buffer,
-    control, kind, pointer_to,
-};
-use crate::store::PAGE;
-
-/// Messages up to this long are copied whole, after which any name in them has a [`Window`].
-const COPIED: usize = 1024;
-
-/// Packs a few entries at a time: [`draft`](Self::draft) each, then [`finish`](Self::finish) them.
+/// [`draft`](Self::draft) each entry, then [`finish`](Self::finish) them all.
 pub struct Packer {
     drafts: Box<Buffer>,
     drafts_len: usize,
@@ -20,55 +13,38 @@ pub struct Packer {
     ends: [usize; MAX_ENTRIES + 1],
     count: usize,
     finished: usize,
-    /// How much longer the finished entries are than their drafts, and how long all may become.
+    /// How much longer the finished entries are than their drafts.
     growth: usize,
+    /// How long all the entries together may become.
     reserved: usize,
-    source: Source,
+    /// How often the packer has been cleared, which ends its tickets.
+    round: u32,
+    is_in_batch: bool,
+    source: NameSource,
 }
 
-/// An entry's number in the packer, until that is cleared.
+/// An entry in the packer, until that is cleared.
 #[derive(Clone, Copy)]
-pub struct EntryId(usize);
+pub struct EntryId(u8);
 
-/// An entry that is being written.
-pub struct Draft<'a> {
-    pub out: Writer<'a>,
-    source: &'a mut Source,
-}
-
-/// Where the names of a draft come from and go to.
-struct Source {
-    names: Names,
-    entry: usize,
-    /// The start of the message, with its question as it will be unpacked.
-    front: [u8; COPIED + size_of::<Window>()],
-    question_len: usize,
-    /// A name from further on.
-    far: Window,
-}
-
-/// The run that the next record may join.
-#[derive(Default)]
-struct Run {
-    at: usize,
-    first_byte: u8,
-    rtype: u16,
-    excess: u32,
-    room: usize,
-}
-
-impl Run {
-    #[inline(always)]
-    fn lengthen(&mut self, out: &mut Writer<'_>) {
-        self.first_byte += 1;
-        self.room -= 1;
-        out.patch(self.at, [self.first_byte]);
+impl EntryId {
+    /// Below [`MAX_ENTRIES`].
+    #[inline]
+    pub fn index(self) -> usize {
+        self.0.into()
     }
+}
+
+/// A claim to the entry that was packed from `input` ahead of its turn.
+#[derive(Clone, Copy)]
+pub struct Ticket<'a> {
+    input: &'a [u8],
+    entry: EntryId,
+    round: u32,
 }
 
 impl Packer {
     pub fn new() -> Self {
-        let names = Names::new();
         Self {
             drafts: buffer(),
             drafts_len: 0,
@@ -77,32 +53,47 @@ impl Packer {
             finished: 0,
             growth: 0,
             reserved: 0,
-            source: Source { names, entry: 0, front: [0; _], question_len: 0, far: [0; _] },
+            round: 0,
+            is_in_batch: false,
+            source: NameSource::new(),
         }
     }
 
-    #[inline(always)]
-    pub fn clear(&mut self) {
-        self.source.names.clear();
-        (self.drafts_len, self.count, self.finished, self.growth, self.reserved) = (0, 0, 0, 0, 0);
+    /// Until [`end_batch`](Self::end_batch), entries are kept for as long as there is room.
+    #[inline]
+    pub fn begin_batch(&mut self) {
+        self.clear();
+        self.is_in_batch = true;
     }
 
-    /// Whether an entry made of `len` bytes fits beside those held. Any fits in a cleared packer.
-    #[inline(always)]
+    #[inline]
+    pub fn end_batch(&mut self) {
+        self.is_in_batch = false;
+    }
+
+    /// Whether an entry made of `len` bytes fits beside those held.
+    #[inline]
     pub fn has_room(&self, len: usize) -> bool {
-        self.count < MAX_ENTRIES && self.reserved + longest_entry(len) < PAGE
+        self.count < MAX_ENTRIES && self.reserved + longest_entry(len) < CAPACITY
+    }
+
+    /// Readies the packer for an entry made of `len` bytes, if need be by dropping those it holds.
+    #[inline]
+    pub fn make_room(&mut self, len: usize) {
+        if !self.is_in_batch || !self.has_room(len) {
+            self.clear();
+        }
     }
 
     /// Must precede the draft of a message. Reading the copy is slow just after it is made, so call
     /// this before parsing.
-    #[inline(always)]
+    #[inline]
     pub fn load(&mut self, wire: &[u8]) {
-        let copied = wire.len().min(self.source.front.len());
-        self.source.front[..copied].copy_from_slice(&wire[..copied]);
+        self.source.load(wire);
     }
 
-    /// Has `write` make an entry of `len` bytes.
-    #[inline(always)]
+    /// Has `write` make an entry from `len` bytes.
+    #[inline]
     pub fn draft(&mut self, len: usize, write: impl FnOnce(&mut Draft<'_>)) -> EntryId {
         self.source.entry = self.count;
         let out = Writer::new(&mut self.drafts, self.drafts_len);
@@ -113,10 +104,11 @@ impl Packer {
         self.reserved += longest_entry(len);
         self.count += 1;
         self.ends[self.count] = self.drafts_len;
-        EntryId(self.count - 1)
+        EntryId(self.count as u8 - 1)
     }
 
-    #[inline(always)]
+    /// Compresses the names of the drafts so far.
+    #[inline]
     pub fn finish(&mut self) {
         if self.finished < self.count {
             self.source.names.splice(&self.drafts, self.drafts_len);
@@ -127,189 +119,36 @@ impl Packer {
         }
     }
 
-    #[inline(always)]
-    pub fn body(&self, EntryId(entry): EntryId) -> &[u8] {
+    #[inline]
+    pub fn body(&self, entry: EntryId) -> &[u8] {
+        let entry = entry.index();
         assert!(entry < self.finished);
         &self.source.names.whole()[self.ends[entry]..self.ends[entry + 1]]
     }
+
+    #[inline]
+    pub fn ticket<'a>(&self, entry: EntryId, input: &'a [u8]) -> Ticket<'a> {
+        Ticket { input, entry, round: self.round }
+    }
+
+    /// The ticket's entry, if it is still held and was packed from the same bytes.
+    #[inline]
+    pub fn redeem(&self, ticket: Option<Ticket<'_>>, input: &[u8]) -> Option<EntryId> {
+        ticket
+            .filter(|ticket| ticket.round == self.round && ticket.input == input)
+            .map(|ticket| ticket.entry)
+    }
+
+    #[inline]
+    fn clear(&mut self) {
+        self.source.names.clear();
+        self.round = self.round.wrapping_add(1);
+        (self.drafts_len, self.count, self.finished, self.growth, self.reserved) = (0, 0, 0, 0, 0);
+    }
 }
 
-/// Packing can lengthen an odd message by half, and an entry has a head.
-#[inline(always)]
+/// Packing can lengthen an odd message by half, and an entry starts with a few fields of its own.
+#[inline]
 fn longest_entry(len: usize) -> usize {
     len + len / 2 + 64
-}
-
-impl Draft<'_> {
-    /// Packs `name` for the question, from which it may differ in letter case, then some of the
-    /// records from the first on, then `extra`. `excess` gives a record's TTL less the base that
-    /// unpacking will add.
-    #[inline(always)]
-    pub fn message(
-        &mut self,
-        message: &Message<'_>,
-        name: &[u8],
-        records: &[Record],
-        excess: impl Fn(&Record) -> u32,
-        extra: &[u8],
-    ) {
-        let Self { out, source } = self;
-        let (wire, question) = (message.as_bytes(), message.question());
-        source.question(message, name, out);
-
-        let (mut section, mut class, mut expected_owner) =
-            (Section::Answer, CLASS_IN, QUESTION_POINTER);
-        let (mut run, mut last_excess) = (Run::default(), 0);
-        for record in records {
-            if record.repeats && run.room > 0 && record.class == CLASS_IN {
-                run.lengthen(out);
-                address(Reader(message.data(record)), out);
-                continue;
-            }
-            if source.names.make_room(out) {
-                run.room = 0;
-            }
-            if (record.section, record.class) != (section, class) {
-                run.room = 0;
-                if let Some(index) = COMMON_OPTS.iter().position(|opt| *opt == wire[record.span()])
-                {
-                    out.u8(control::OPT + index as u8);
-                    section = Section::Additional;
-                    continue;
-                }
-                (section as u8..record.section as u8).for_each(|_| out.u8(control::NEXT_SECTION));
-                if record.class != class {
-                    out.u8(control::CLASS);
-                    out.u16(record.class);
-                }
-                (section, class) = (record.section, record.class);
-            }
-
-            let (owner, excess) = (&wire[record.owner_span()], excess(record));
-            let has_owner = owner != expected_owner;
-            let kind = kind_of(record, question.qtype);
-            if (run.room > 0) & !has_owner & (run.rtype == record.rtype) & (run.excess == excess) {
-                run.lengthen(out);
-            } else {
-                let first_byte = kind << 5
-                    | (u8::from(has_owner) * HAS_OWNER)
-                    | (u8::from(excess != 0) * HAS_TTL);
-                run =
-                    Run { at: out.at, first_byte, rtype: record.rtype, excess, room: MAX_RUN - 1 };
-                out.u8(first_byte);
-                if has_owner {
-                    source.name(owner, record.span().start, out);
-                    expected_owner = pointer_to(owner, record.span().start);
-                }
-                if excess != 0 {
-                    out.varint(if std::mem::replace(&mut last_excess, excess) == excess {
-                        0
-                    } else {
-                        excess
-                    });
-                }
-                if kind == kind::OTHER {
-                    out.varint(record.rtype.into());
-                }
-            }
-
-            let data = Reader(message.data(record));
-            if kind <= kind::AAAA {
-                address(data, out);
-            } else if kind == kind::CNAME {
-                source.name(data.0, record.data_span().start, out);
-                expected_owner = pointer_to(data.0, record.data_span().start);
-            } else {
-                out.lend(|out| source.other_data(record, data, out));
-            }
-        }
-        if !extra.is_empty() {
-            out.u8(control::EXTRA);
-            out.slice(extra);
-        }
-    }
-}
-
-impl Source {
-    #[inline(always)]
-    fn question(&mut self, message: &Message<'_>, name: &[u8], out: &mut Writer<'_>) {
-        if !std::ptr::eq(name, message.question().name.as_bytes()) {
-            self.front[Header::LEN..][..name.len()].copy_from_slice(name);
-        }
-        debug_assert_eq!(self.front[..Header::LEN], message.as_bytes()[..Header::LEN]);
-        self.question_len = name.len();
-        let spelled = window(&self.front, Header::LEN);
-        out.lend(|out| self.names.add(self.entry, spelled, name.len(), 0, out));
-    }
-
-    fn lone_name(&mut self, name: &[u8], out: &mut Writer<'_>) {
-        self.far[..name.len()].copy_from_slice(name);
-        out.lend(|out| self.names.add(self.entry, &self.far, name.len(), 0, out));
-    }
-
-    #[inline(never)]
-    fn other_data(&mut self, record: &Record, mut data: Reader<'_>, mut out: Writer<'_>) -> usize {
-        let layout = Layout::of(record.rtype, record.class, data.0);
-        if layout.prefix > 0 {
-            out.slice(data.slice(layout.prefix));
-        }
-        for _ in 0..layout.names {
-            let at = record.data_span().end - data.0.len();
-            self.name(data.slice(spelled_len(data.0)), at, &mut out);
-        }
-        if record.rtype == rtype::SOA {
-            // The serial is large, but the four timers seldom are.
-            out.u32(data.u32());
-            (0..4).for_each(|_| out.varint(data.u32()));
-            return out.at;
-        }
-        if layout.suffix.is_none() {
-            out.varint(data.0.len() as u32);
-        }
-        out.slice(data.0);
-        out.at
-    }
-
-    /// Packs the name that the message spells at `at`.
-    #[inline(always)]
-    fn name(&mut self, name: &[u8], at: usize, out: &mut Writer<'_>) {
-        if at > COPIED {
-            return out.lend(|mut out| {
-                self.lone_name(name, &mut out);
-                out.at
-            });
-        }
-        let (spelled, question) = (window(&self.front, at), window(&self.front, Header::LEN));
-        let most = (self.question_len - 1).min(name.len().saturating_sub(2));
-        let shared = common_prefix(spelled, question).min(most);
-        out.lend(|out| self.names.add(self.entry, spelled, name.len(), shared, out));
-    }
-}
-
-#[inline(always)]
-fn address(mut data: Reader<'_>, out: &mut Writer<'_>) {
-    if data.0.len() == 4 { out.array::<4>(data.array()) } else { out.array::<16>(data.array()) }
-}
-
-#[inline(always)]
-fn window(bytes: &[u8], at: usize) -> &Window {
-    bytes[at..].first_chunk().expect("there is slack")
-}
-
-#[inline(always)]
-fn kind_of(record: &Record, qtype: u16) -> u8 {
-    const SMALL_TYPES: [u8; 64] = {
-        let mut kinds = [kind::OTHER; _];
-        kinds[rtype::A as usize] = kind::A;
-        kinds[rtype::AAAA as usize] = kind::AAAA;
-        kinds[rtype::CNAME as usize] = kind::CNAME;
-        kinds[rtype::SOA as usize] = kind::SOA;
-        kinds[rtype::NS as usize] = kind::NS;
-        kinds
-    };
-    match SMALL_TYPES.get(usize::from(record.rtype)) {
-        Some(&kind) if kind != kind::OTHER && record.class == CLASS_IN => kind,
-        _ if record.rtype == qtype => kind::ASKED,
-        _ => kind::OTHER,
-    }
 }

@@ -127,7 +127,7 @@ impl Symbols {
         std::iter::from_fn(next).collect()
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn unpack(&self, packed: &mut Reader<'_>, out: &mut Writer<'_>) {
         if let &[marker @ AS_QUESTION..=VERBATIM, next, ref rest @ ..] = packed.0 {
             packed.0 = rest;
@@ -145,8 +145,19 @@ impl Symbols {
         while !copy(codes.first()) && !copy(codes.second()) {}
     }
 
+    /// Takes a packed question name off the front of `packed`.
+    pub(crate) fn split_off_question<'a>(&self, packed: &mut Reader<'a>) -> &'a [u8] {
+        if let [VERBATIM, name @ ..] = packed.0 {
+            return packed.slice(1 + spelled_len(name));
+        }
+        let mut rest = *packed;
+        let mut codes = Codes::new(&mut rest);
+        while codes.first() >= self.first_inner && codes.second() >= self.first_inner {}
+        packed.slice(packed.0.len() - rest.0.len())
+    }
+
     /// Whether two entries go on with the same question name. A name has only one packed form.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn is_same_name(&self, mut ours: Reader<'_>, mut theirs: Reader<'_>) -> bool {
         if let [VERBATIM, name @ ..] = ours.0 {
             return theirs.0.starts_with(&ours.0[..=spelled_len(name)]);
@@ -163,13 +174,13 @@ impl Symbols {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn first_inner(&self) -> usize {
         self.first_inner
     }
 
     /// The choice of a long symbol that `word` starts with.
-    #[inline(always)]
+    #[inline]
     pub(super) fn best(&self, word: u64) -> u16 {
         let (short, long) = (self.short[short_slot(word)], self.long[long_slot(word)]);
         let is_short = (word as u32 ^ short.word).wrapping_shl(short.choice_and_unused) == 0;
@@ -187,25 +198,25 @@ struct Codes<'r, 'a> {
 }
 
 impl<'r, 'a> Codes<'r, 'a> {
-    #[inline(always)]
+    #[inline]
     fn new(packed: &'r mut Reader<'a>) -> Self {
         Self { packed, two_bytes: 0 }
     }
 
-    #[inline(always)]
+    #[inline]
     fn first(&mut self) -> usize {
         self.two_bytes = u16::from_le_bytes(self.packed.array()).into();
         self.two_bytes % CODES
     }
 
-    #[inline(always)]
+    #[inline]
     fn second(&mut self) -> usize {
         self.two_bytes >> 12 | usize::from(self.packed.u8()) << 4
     }
 }
 
 /// Copies a name whose first byte has been read.
-#[inline(always)]
+#[inline]
 fn unpack_verbatim(mut len: u8, packed: &mut Reader<'_>, out: &mut Writer<'_>) {
     while (1..POINTER).contains(&len) {
         out.u8(len);
@@ -227,12 +238,12 @@ fn word_of(symbol: &[u8]) -> u64 {
 }
 
 /// Shifting the multiplier drops the bytes that are not hashed for free.
-#[inline(always)]
+#[inline]
 fn short_slot(word: u64) -> usize {
     ((word as u32).wrapping_mul(0x9E_3779 << (32 - 8 * SHORT)) >> (31 - SLOT_BITS)) as usize
 }
 
-#[inline(always)]
+#[inline]
 fn long_slot(word: u64) -> usize {
     (word.wrapping_mul(0x9E_3779_B97F << (64 - 8 * LONG)) >> (64 - SLOT_BITS)) as usize
 }

@@ -10,14 +10,26 @@ use super::{
 /// The TTLs to write.
 #[derive(Clone, Copy)]
 pub struct Ttls {
-    pub base: u32,
-    /// Whether each record's excess is added, or all get the base.
-    pub add_excess: bool,
+    base: u32,
+    pub is_fresh: bool,
+}
+
+impl Ttls {
+    /// The smallest TTL is `base`, and the others exceed it by as much as when they were packed.
+    #[inline]
+    pub fn fresh(base: u32) -> Self {
+        Self { base, is_fresh: true }
+    }
+
+    /// Every TTL is `ttl`.
+    pub fn stale(ttl: u32) -> Self {
+        Self { base: ttl, is_fresh: false }
+    }
 }
 
 /// Appends the records to a message whose question `out` has just written. Returns how many each
 /// section has, and the extra bytes that were packed after them.
-#[inline(always)]
+#[inline]
 pub fn unpack_records<'a>(
     symbols: &Symbols,
     mut packed: Reader<'a>,
@@ -56,7 +68,7 @@ pub fn unpack_records<'a>(
         let mut ttl = ttls.base;
         if first_byte & HAS_TTL != 0 {
             excess = Some(packed.varint()).filter(|&new| new != 0).unwrap_or(excess);
-            ttl = ttl.wrapping_add(excess * u32::from(ttls.add_excess));
+            ttl = ttl.wrapping_add(excess * u32::from(ttls.is_fresh));
         }
         let fixed = |rtype: u16| {
             (u64::from(rtype) << 48 | u64::from(class) << 32 | u64::from(ttl)).to_be_bytes()
@@ -107,7 +119,7 @@ pub fn unpack_records<'a>(
     ([0, 16, 32].map(|shift| (counts >> shift) as u16), packed.0)
 }
 
-#[inline(always)]
+#[inline]
 fn other_data(
     symbols: &Symbols,
     rtype: u16,

@@ -38,13 +38,13 @@ pub struct Slot {
 
 impl Bucket {
     /// One bit for each slot, empty or not, that has this tag.
-    #[inline(always)]
+    #[inline]
     pub fn tagged(&self, tag: u16) -> u32 {
         let halves: &[i16x16; 2] = bytemuck::cast_ref(self);
         halves[0].simd_eq(i16x16::splat(tag as i16)).to_bitmask() & ((1 << SLOTS) - 1)
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn get(&self, slot: usize) -> Slot {
         Slot {
             tag: self.tags[slot],
@@ -53,38 +53,38 @@ impl Bucket {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn set(&mut self, slot: usize, Slot { tag, distance, place }: Slot) {
         self.tags[slot] = tag;
         self.places[slot] = place.0;
         self.distances = self.distances & !(7 << (3 * slot)) | distance << (3 * slot);
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn vacancy(&self) -> Option<usize> {
         let empty = !(self.distances | self.distances >> 1 | self.distances >> 2) & LANES;
         (empty != 0).then(|| empty.trailing_zeros() as usize / 3)
     }
 
     /// The slot that is nearest to its home, or an empty one.
-    #[inline(always)]
+    #[inline]
     pub fn nearest(&self) -> usize {
         greatest_lane(!self.distances)
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn farthest(&self) -> usize {
         greatest_lane(self.distances)
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn distance(&self, slot: usize) -> u32 {
         self.distances >> (3 * slot) & 7
     }
 }
 
 /// Narrows the candidates one bit at a time, from the top.
-#[inline(always)]
+#[inline]
 fn greatest_lane(lanes: u32) -> usize {
     let best = [2, 1, 0].into_iter().fold(LANES, |best, bit| {
         let narrowed = best & lanes >> bit;

@@ -3,7 +3,7 @@
 //! ```text
 //! bit 0     8      10     12         32
 //! +--------+------+------+----------+------------+----------------+------+
-//! | length | hits | mark | deadline | length u24 | deadline u32   | body |   little-endian
+//! | length | hits | class| deadline | length u24 | deadline u32   | body |   little-endian
 //! +--------+------+------+----------+------------+----------------+------+
 //!                                     only where the short field is all ones
 //! ```
@@ -26,8 +26,8 @@ const SHORT_NEVER: u32 = LONG_DEADLINE - 1;
 pub struct Meta {
     pub deadline: u32,
     pub hits: u8,
-    /// Two bits that are the caller's to use.
-    pub mark: u8,
+    /// Two bits that say how the caller reads the deadline.
+    pub expiry_class: u8,
 }
 
 #[derive(Clone, Copy)]
@@ -39,7 +39,7 @@ pub struct Entry<'a> {
 }
 
 impl<'a> Entry<'a> {
-    #[inline(always)]
+    #[inline]
     pub fn read(bytes: &'a [u8], epoch: u32) -> Self {
         let word = u32_at(bytes, 0);
         let (mut length, mut header) = (word & 0xFF, SHORT);
@@ -55,7 +55,8 @@ impl<'a> Entry<'a> {
             }
             short => epoch + short,
         };
-        let meta = Meta { deadline, hits: (word >> 8) as u8 & 3, mark: (word >> 10) as u8 & 3 };
+        let meta =
+            Meta { deadline, hits: (word >> 8) as u8 & 3, expiry_class: (word >> 10) as u8 & 3 };
         let size = header + length as usize;
         Self { meta, body: &bytes[header..size], size }
     }
@@ -69,7 +70,7 @@ pub struct Header {
 }
 
 impl Header {
-    #[inline(always)]
+    #[inline]
     pub fn new(meta: Meta, body_len: usize, epoch: u32) -> Self {
         let length = (body_len as u32).min(LONG_LENGTH);
         let deadline = match meta.deadline.checked_sub(epoch) {
@@ -77,7 +78,10 @@ impl Header {
             Some(short @ ..SHORT_NEVER) => short,
             _ => LONG_DEADLINE,
         };
-        let word = length | u32::from(meta.hits) << 8 | u32::from(meta.mark) << 10 | deadline << 12;
+        let word = length
+            | u32::from(meta.hits) << 8
+            | u32::from(meta.expiry_class) << 10
+            | deadline << 12;
         let len = SHORT
             + 3 * usize::from(length == LONG_LENGTH)
             + 4 * usize::from(deadline == LONG_DEADLINE);
@@ -85,7 +89,7 @@ impl Header {
     }
 
     /// Writes header and body at the start of `bytes`.
-    #[inline(always)]
+    #[inline]
     pub fn write(&self, body: &[u8], bytes: &mut [u8]) {
         let (header, rest) = bytes.split_at_mut(self.len);
         header[..SHORT].copy_from_slice(&self.word.to_le_bytes());
@@ -99,12 +103,12 @@ impl Header {
     }
 }
 
-#[inline(always)]
+#[inline]
 pub fn set_hits(entry: &mut [u8], hits: u8) {
     entry[1] = entry[1] & !3 | hits;
 }
 
-#[inline(always)]
+#[inline]
 fn u32_at(bytes: &[u8], at: usize) -> u32 {
     u32::from_le_bytes(bytes[at..at + 4].try_into().expect("four bytes"))
 }
@@ -127,7 +131,7 @@ mod tests {
             (100_000, NEVER - 1, 11),
         ];
         for (len, deadline, header_len) in cases {
-            let (meta, body) = (Meta { deadline, hits: 2, mark: 1 }, vec![7; len]);
+            let (meta, body) = (Meta { deadline, hits: 2, expiry_class: 1 }, vec![7; len]);
             let mut bytes = vec![0; header_len + len];
             Header::new(meta, len, epoch).write(&body, &mut bytes);
             let entry = Entry::read(&bytes, epoch);

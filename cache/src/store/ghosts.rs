@@ -16,14 +16,14 @@ impl Ghosts {
         Self { sets: Box::default(), len: bytes / size_of::<u64>() }
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn prefetch(&self, hash: u64) {
         if !self.sets.is_empty() {
             prefetch(bytemuck::cast_slice(&self.sets), self.set(hash) * size_of::<u64>());
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn add(&mut self, hash: u64) {
         if self.sets.is_empty() {
             self.sets = bytemuck::zeroed_slice_box(self.len);
@@ -32,14 +32,14 @@ impl Ghosts {
         *set = *set << 16 | u64::from(hash as u16);
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn has(&self, hash: u64) -> bool {
         let is_in =
             |set: &u64| [0, 16, 32, 48].map(|shift| (set >> shift) as u16).contains(&(hash as u16));
         self.sets.get(self.set(hash)).is_some_and(is_in)
     }
 
-    #[inline(always)]
+    #[inline]
     fn set(&self, hash: u64) -> usize {
         ((u128::from(hash) * self.sets.len() as u128) >> 64) as usize
     }

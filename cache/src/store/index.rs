@@ -80,7 +80,7 @@ impl Index {
     }
 
     /// Changes whenever a key that may have this hash is added, removed or moved in the log.
-    #[inline(always)]
+    #[inline]
     pub fn version(&self, hash: u64) -> u64 {
         self.versions[self.position(hash) as usize % VERSIONS]
     }
@@ -89,19 +89,19 @@ impl Index {
         self.tables[0].slots() / SLOTS
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn prefetch(&self, hash: u64) {
         let position = self.position(hash);
         self.table(position).prefetch(position);
     }
 
     /// Offers `accept` each place that may hold the hash's key, until it takes one.
-    #[inline(always)]
+    #[inline]
     pub fn find<T>(&self, hash: u64, mut accept: impl FnMut(Place) -> Option<T>) -> Option<T> {
         let position = self.position(hash);
         let found = self.table(position).find(
             position,
-            #[inline(always)]
+            #[inline]
             |place, _| accept(place),
         );
         if found.is_some() || self.overflow.is_empty() {
@@ -131,10 +131,17 @@ impl Index {
         self.overflow.extend(new.map(|place| (position, place)));
     }
 
-    /// Visits the places of about `buckets` buckets from position `from`, and returns the position
-    /// to go on from, if any is left.
-    pub fn walk(&self, from: u64, buckets: usize, mut visit: impl FnMut(Place)) -> Option<u64> {
+    /// Visits the places of about `buckets` buckets from the start of a range of positions, and
+    /// returns the position to go on from, unless the index has ended.
+    pub fn walk(
+        &self,
+        within: Range<u64>,
+        buckets: usize,
+        mut visit: impl FnMut(Place),
+    ) -> Option<u64> {
+        let from = within.start;
         let limit = if from < self.moved { self.moved } else { 1 << self.position_bits };
+        let limit = limit.min(within.end);
         if from >= limit {
             return None;
         }
@@ -145,12 +152,12 @@ impl Index {
         Some(positions.end).filter(|end| end >> self.position_bits == 0)
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn wants_resize(&self) -> bool {
         self.resizing || !self.comfortable.contains(&self.len) || self.is_crowded()
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn is_crowded(&self) -> bool {
         self.overflow.len() > CROWDED && self.tables[0].page_count() < self.max_crowded_pages
     }
@@ -213,7 +220,7 @@ impl Index {
         self.comfortable = fewer_slots * SHRINK_AT_PERCENT / 100..slots * GROW_AT_PERCENT / 100;
     }
 
-    #[inline(always)]
+    #[inline]
     fn place(&mut self, position: u64, place: Place) {
         let table = &mut self.tables[usize::from(position < self.moved)];
         if let Some(homeless) = table.insert(position, place) {
@@ -221,12 +228,12 @@ impl Index {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn position(&self, hash: u64) -> u64 {
         hash >> (64 - self.position_bits)
     }
 
-    #[inline(always)]
+    #[inline]
     fn table(&self, position: u64) -> &Table {
         &self.tables[usize::from(position < self.moved)]
     }
@@ -312,8 +319,9 @@ mod tests {
     fn a_walk_of_one_bucket_at_a_time_ends() {
         let mut pool = Pool::new(8);
         let index = Index::new(1 << 20, &mut pool);
-        let steps =
-            std::iter::successors(Some(0), |&from| index.walk(from, 0, |_| {})).take(5000).count();
+        let steps = std::iter::successors(Some(0), |&from| index.walk(from..u64::MAX, 0, |_| {}))
+            .take(5000)
+            .count();
         assert!(steps <= index.buckets() + 1, "{steps} steps");
     }
 

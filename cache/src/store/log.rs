@@ -59,7 +59,7 @@ pub enum Waste {
 }
 
 impl Segment {
-    #[inline(always)]
+    #[inline]
     fn admit(&mut self, size: usize, meta: Meta, times: Times) {
         self.live += size as u32;
         self.hot += u32::from(meta.hits > 0) * size as u32;
@@ -67,7 +67,7 @@ impl Segment {
         self.times.gone_at = self.times.gone_at.min(times.gone_at);
     }
 
-    #[inline(always)]
+    #[inline]
     fn dismiss(&mut self, size: usize, meta: Meta) {
         self.live -= size as u32;
         self.hot -= u32::from(meta.hits > 0) * size as u32;
@@ -108,7 +108,7 @@ impl Log {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn entry(&self, place: Place) -> Entry<'_> {
         let (id, at) = self.locate(place);
         let segment = self.segment(id);
@@ -116,7 +116,7 @@ impl Log {
     }
 
     /// Starts loading the lines in which a typical entry lies.
-    #[inline(always)]
+    #[inline]
     pub fn prefetch(&self, place: Place) {
         let (id, at) = self.locate(place);
         let page = &self.segment(id).page[..];
@@ -124,8 +124,15 @@ impl Log {
         prefetch(page, at + 64);
     }
 
+    /// Starts loading the lines after those, up to a limit past which the hardware takes over.
+    #[inline]
+    pub fn prefetch_rest(&self, place: Place) {
+        let body = self.entry(place).body;
+        (128..body.len().min(2048) + 64).step_by(64).for_each(|at| prefetch(body, at));
+    }
+
     /// Adds an entry to the queue's open segment. Takes at most one page from the pool.
-    #[inline(always)]
+    #[inline]
     pub fn append(
         &mut self,
         queue: Queue,
@@ -267,18 +274,18 @@ impl Log {
         self.segments.len() - self.vacant.len()
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn segment(&self, id: usize) -> &Segment {
         self.segments[id].as_ref().expect("the segment exists")
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn segment_mut(&mut self, id: usize) -> &mut Segment {
         self.segments[id].as_mut().expect("the segment exists")
     }
 
     /// Changes a segment, and files it again if its waste has grown.
-    #[inline(always)]
+    #[inline]
     fn change(&mut self, id: usize, change: impl FnOnce(&mut Segment)) {
         let segment = self.segment_mut(id);
         let before = segment.waste();
@@ -312,19 +319,19 @@ impl Log {
         id
     }
 
-    #[inline(always)]
+    #[inline]
     fn place(&self, id: usize, at: usize) -> Place {
         Place(((id * PAGE + at) >> self.unit_bits) as u32)
     }
 
-    #[inline(always)]
+    #[inline]
     fn locate(&self, place: Place) -> (usize, usize) {
         let address = (place.0 as usize) << self.unit_bits;
         (address / PAGE, address % PAGE)
     }
 }
 
-#[inline(always)]
+#[inline]
 fn padded(size: usize, unit_bits: u32) -> usize {
     (size + (1 << unit_bits) - 1) >> unit_bits << unit_bits
 }

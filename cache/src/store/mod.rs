@@ -2,90 +2,89 @@
 
 mod bucket;
 mod entry;
+mod eviction;
 mod ghosts;
 mod index;
 mod log;
+mod miss_causes;
 mod pages;
-mod reclaim;
 mod table;
 
-pub use entry::{Entry, MAX_HITS, Meta, NEVER};
-pub use log::{Place, Times};
-pub use pages::PAGE;
+use std::ops::Range;
 
-use ghosts::Ghosts;
-use index::Index;
-use log::{Log, Queue};
-use pages::Pool;
-use reclaim::Reclaimer;
+pub use self::entry::{Entry, MAX_HITS, Meta, NEVER};
+use self::eviction::Reclaimer;
+use self::ghosts::Ghosts;
+use self::index::Index;
+use self::log::{Log, Queue};
+pub use self::log::{Place, Times};
+use self::miss_causes::MissClassifier;
+use self::pages::{PAGE, Pool};
+use crate::statistics::MemoryUse;
 
 /// The longest body that fits in a segment, with room for any header and padding.
 pub const MAX_BODY: usize = PAGE - 512;
 
-/// About as much of each as a slice of a walk covers, to take some 25 µs.
+/// The most keys that the index cannot tell apart. A further one replaces one of them, so that
+/// nobody can make lookups slow by choosing keys. Chance alone never comes near it.
+const MAX_COLLISIONS: usize = 16;
+
+/// About as much of each as a slice of a scan covers, to take some 25 µs.
 const SLICE_ENTRIES: usize = 96;
 const SLICE_BYTES: usize = 64 << 10;
 const SLICE_BUCKETS: usize = 1024;
 
-/// What the store needs to know about the bodies in it.
+/// Above this mean size, entries often reach past the lines that are always prefetched.
+const LARGE_ENTRY: usize = 192;
+
+/// What the store needs to know about the entries in it.
 pub trait Contents {
-    /// The hash that the body was stored under.
-    fn hash(&mut self, body: &[u8]) -> u64;
-    fn times(&self, body: &[u8], deadline: u32) -> Times;
-    fn added(&mut self, body: &[u8]);
-    fn removed(&mut self, body: &[u8]);
+    /// The hash that the entry was stored under.
+    fn hash(&mut self, entry: Entry<'_>) -> u64;
+    fn times(&self, entry: Entry<'_>) -> Times;
+    /// Notes that a key has come (1) or gone (-1).
+    fn count(&mut self, body: &[u8], change: isize);
 }
 
 pub struct Store<C> {
-    pub contents: C,
+    contents: C,
     index: Index,
     log: Log,
     ghosts: Ghosts,
+    pub misses: MissClassifier,
     pool: Pool,
-    pages: usize,
     reclaimer: Reclaimer,
-    /// Where a body waits while it moves between segments.
-    moving: Vec<u8>,
-    pub evictions: u64,
-    pub expirations: u64,
 }
 
-/// What the index said of a hash, which holds until that part of the index changes.
+/// A key's hash, and what the index last said of it.
 #[derive(Clone, Copy)]
-pub struct Glimpse {
-    place: Option<Place>,
+pub struct Probe {
+    pub hash: u64,
+    /// The first entry that may have the hash, while that part of the index has this version.
+    first: Option<Place>,
     version: u64,
 }
 
-impl Glimpse {
-    pub const NONE: Self = Self { place: None, version: u64::MAX };
-}
-
-/// Where the store's memory is, in bytes.
-pub struct Usage {
-    pub index: usize,
-    pub segments: usize,
-    /// The part of `segments` that holds live entries.
-    pub entries: usize,
-    /// Touched, but free for reuse.
-    pub idle: usize,
+impl Probe {
+    #[inline]
+    pub fn new(hash: u64) -> Self {
+        Self { hash, first: None, version: u64::MAX }
+    }
 }
 
 impl<C: Contents> Store<C> {
     pub fn new(budget: usize, contents: C) -> Self {
-        let pages = (budget - budget / 48) / PAGE;
+        let sample_bytes = (budget / 256).clamp(64 << 10, 512 << 10);
+        let pages = (budget - budget / 48 - sample_bytes) / PAGE;
         let mut pool = Pool::new(pages);
         Self {
             contents,
             index: Index::new(budget, &mut pool),
             log: Log::new(pages),
-            ghosts: Ghosts::new(budget - pages * PAGE),
+            ghosts: Ghosts::new(budget - sample_bytes - pages * PAGE),
+            misses: MissClassifier::new(sample_bytes),
             pool,
-            pages,
             reclaimer: Reclaimer::default(),
-            moving: Vec::new(),
-            evictions: 0,
-            expirations: 0,
         }
     }
 
@@ -93,59 +92,163 @@ impl<C: Contents> Store<C> {
         self.index.len()
     }
 
-    pub fn usage(&self) -> Usage {
+    pub fn contents(&self) -> &C {
+        &self.contents
+    }
+
+    pub fn memory_use(&self) -> MemoryUse {
         let segments = self.log.segment_count();
-        Usage {
-            index: (self.pages - self.pool.available() - segments) * PAGE,
-            segments: segments * PAGE,
-            entries: self.log.slots().iter().flatten().map(|segment| segment.live as usize).sum(),
-            idle: self.pool.idle() * PAGE,
+        MemoryUse {
+            index_bytes: ((self.pool.in_use() - segments) * PAGE) as u64,
+            segment_bytes: (segments * PAGE) as u64,
+            entry_bytes: self.log.slots().iter().flatten().map(|each| u64::from(each.live)).sum(),
+            shared_bytes: 0,
+            idle_bytes: (self.pool.idle() * PAGE) as u64,
         }
     }
 
-    #[inline(always)]
-    pub fn prefetch_bucket(&self, hash: u64) {
-        self.index.prefetch(hash);
+    #[inline]
+    pub fn prefetch_bucket(&self, probe: Probe) {
+        self.index.prefetch(probe.hash);
     }
 
-    /// Starts loading the first entry that may have this hash.
-    #[inline(always)]
-    pub fn prefetch_entry(&self, hash: u64) -> Glimpse {
-        let place = self.index.find(hash, Some);
-        match place {
+    /// Starts loading the start of the first entry that may have the hash.
+    #[inline]
+    pub fn prefetch_entry(&self, probe: &mut Probe) {
+        probe.first = self.index.find(probe.hash, Some);
+        probe.version = self.index.version(probe.hash);
+        match probe.first {
             Some(place) => self.log.prefetch(place),
-            None => self.ghosts.prefetch(hash),
+            None => self.ghosts.prefetch(probe.hash),
         }
-        Glimpse { place, version: self.index.version(hash) }
     }
 
-    /// The first entry that may have this hash.
-    #[inline(always)]
-    pub fn first(&self, hash: u64, glimpse: &mut Glimpse) -> Option<Place> {
-        if glimpse.version != self.index.version(hash) {
-            *glimpse = self.look_again(hash);
+    /// Whether [`prefetch_rest`](Self::prefetch_rest) is worth its cost.
+    #[inline]
+    pub fn has_large_entries(&self) -> bool {
+        self.log.segment_count() * PAGE > self.len() * LARGE_ENTRY + 8 * PAGE
+    }
+
+    /// Starts loading the rest of an entry whose start has had time to arrive.
+    pub fn prefetch_rest(&self, probe: &mut Probe) {
+        if let Some(place) = self.first(probe) {
+            self.log.prefetch_rest(place);
         }
-        glimpse.place
+    }
+
+    /// The first entry that may have the hash.
+    #[inline]
+    pub fn first(&self, probe: &mut Probe) -> Option<Place> {
+        if probe.version != self.index.version(probe.hash) {
+            *probe = self.probe_again(probe.hash);
+        }
+        probe.first
+    }
+
+    /// Offers `accept` each entry that may have the hash, until it takes one.
+    #[inline]
+    pub fn find<'a, T>(
+        &'a self,
+        mut probe: Probe,
+        mut accept: impl FnMut(Entry<'a>) -> Option<T>,
+    ) -> Option<(Place, T)> {
+        let first = self.first(&mut probe)?;
+        match accept(self.entry(first)) {
+            Some(found) => Some((first, found)),
+            None => self.find_other(probe.hash, first, accept),
+        }
+    }
+
+    #[inline]
+    pub fn entry(&self, place: Place) -> Entry<'_> {
+        self.log.entry(place)
+    }
+
+    pub fn hash_of(&mut self, place: Place) -> u64 {
+        self.contents.hash(self.log.entry(place))
+    }
+
+    /// Counts a hit on an entry that had `hits` before.
+    #[inline]
+    pub fn count_hit(&mut self, place: Place, hits: u8) {
+        if hits < MAX_HITS {
+            self.log.set_hits(place, hits + 1);
+        }
+    }
+
+    /// Stores a body, in place of the entry for which `has_key` holds, whose hits it inherits. A new
+    /// key that comes with hits skips probation.
+    #[inline]
+    pub fn put(
+        &mut self,
+        mut probe: Probe,
+        body: &[u8],
+        mut meta: Meta,
+        now: u32,
+        mut has_key: impl FnMut(Entry<'_>) -> bool,
+    ) {
+        assert!((1..=MAX_BODY).contains(&body.len()));
+        self.make_room(body.len(), now);
+        let times = self.contents.times(Entry { meta, body, size: body.len() });
+        let mut queue = Queue::probation(times.stale_at.saturating_sub(now));
+        let may_collide = self.first(&mut probe).is_some();
+        let Some((old, hits)) = self.find(probe, |entry| has_key(entry).then_some(entry.meta.hits))
+        else {
+            if may_collide {
+                self.limit_collisions(probe.hash);
+            }
+            meta.hits = meta.hits.clamp(self.ghosts.has(probe.hash).into(), MAX_HITS);
+            if meta.hits > 0 {
+                queue = Queue::MAIN;
+            }
+            let place = self.log.append(queue, body, meta, times, now, &mut self.pool);
+            self.index.insert(probe.hash, place);
+            return self.contents.count(body, 1);
+        };
+        meta.hits = hits;
+        if !self.log.overwrite(old, body, meta, times) {
+            if self.log.queue_of(old) == Queue::MAIN {
+                queue = Queue::MAIN;
+            }
+            self.log.erase(old);
+            let new = self.log.append(queue, body, meta, times, now, &mut self.pool);
+            self.index.update(probe.hash, old, Some(new));
+        }
+    }
+
+    pub fn remove(&mut self, place: Place) {
+        let hash = self.hash_of(place);
+        self.unindex(place, hash);
+        self.log.erase(place);
+    }
+
+    /// Lists a slice's worth of entries from the first of the cursors on, and starts loading them.
+    /// Also returns the cursor to go on from. A scan from cursor 0 meets exactly once each key that
+    /// is stored throughout.
+    pub fn slice(&self, cursors: Range<u64>) -> (Vec<Place>, Option<u64>) {
+        let slices =
+            (self.len() / SLICE_ENTRIES).max(self.log.segment_count() * PAGE / SLICE_BYTES);
+        let buckets = (self.index.buckets() / slices.max(1)).min(SLICE_BUCKETS);
+        let mut places = Vec::with_capacity(2 * SLICE_ENTRIES);
+        let next = self.index.walk(cursors, buckets, |place| {
+            self.log.prefetch(place);
+            places.push(place);
+        });
+        (places, next)
+    }
+
+    /// Forgets an entry, but leaves its bytes in the log.
+    #[inline]
+    fn unindex(&mut self, place: Place, hash: u64) {
+        self.contents.count(self.log.entry(place).body, -1);
+        self.index.update(hash, place, None);
     }
 
     #[inline(never)]
-    fn look_again(&self, hash: u64) -> Glimpse {
-        self.prefetch_entry(hash)
-    }
-
-    /// Offers `accept` each entry that may have this hash, until it takes one.
-    #[inline(always)]
-    pub fn find<'a, T>(
-        &'a self,
-        hash: u64,
-        mut glimpse: Glimpse,
-        mut accept: impl FnMut(Entry<'a>) -> Option<T>,
-    ) -> Option<(Place, T)> {
-        let first = self.first(hash, &mut glimpse)?;
-        match accept(self.log.entry(first)) {
-            Some(found) => Some((first, found)),
-            None => self.find_other(hash, first, accept),
-        }
+    fn probe_again(&self, hash: u64) -> Probe {
+        let mut probe = Probe::new(hash);
+        self.prefetch_entry(&mut probe);
+        probe
     }
 
     #[inline(never)]
@@ -156,79 +259,50 @@ impl<C: Contents> Store<C> {
         mut accept: impl FnMut(Entry<'a>) -> Option<T>,
     ) -> Option<(Place, T)> {
         self.index.find(hash, |place| {
-            (place != first).then(|| accept(self.log.entry(place)))?.map(|found| (place, found))
+            (place != first).then(|| accept(self.entry(place)))?.map(|found| (place, found))
         })
     }
 
-    #[inline(always)]
-    pub fn entry(&self, place: Place) -> Entry<'_> {
-        self.log.entry(place)
-    }
-
-    /// Counts a hit on an entry that had `hits` before.
-    #[inline(always)]
-    pub fn touch(&mut self, place: Place, hits: u8) {
-        if hits < MAX_HITS {
-            self.log.set_hits(place, hits + 1);
+    #[cold]
+    fn limit_collisions(&mut self, hash: u64) {
+        let mut seen = 0;
+        let last_allowed = self.index.find(hash, |place| {
+            seen += 1;
+            (seen == MAX_COLLISIONS).then_some(place)
+        });
+        if let Some(place) = last_allowed {
+            self.remove(place);
+            self.reclaimer.evictions += 1;
         }
     }
+}
 
-    /// Stores a body, in place of the one for which `has_key` holds. It inherits that one's hits.
-    #[inline(always)]
-    pub fn put(
-        &mut self,
-        hash: u64,
-        glimpse: Glimpse,
-        body: &[u8],
-        mut meta: Meta,
-        now: u32,
-        mut has_key: impl FnMut(&[u8]) -> bool,
-    ) {
-        assert!((1..=MAX_BODY).contains(&body.len()));
-        self.make_room(body.len(), now);
-        let times = self.contents.times(body, meta.deadline);
-        let mut queue = Queue::probation(times.stale_at.saturating_sub(now));
-        let Some((old, hits)) = self.find(
-            hash,
-            glimpse,
-            #[inline(always)]
-            |entry| has_key(entry.body).then_some(entry.meta.hits),
-        ) else {
-            if self.ghosts.has(hash) {
-                (queue, meta.hits) = (Queue::MAIN, 1);
-            }
-            let place = self.log.append(queue, body, meta, times, now, &mut self.pool);
-            self.index.insert(hash, place);
-            return self.contents.added(body);
-        };
-        meta.hits = hits;
-        if !self.log.overwrite(old, body, meta, times) {
-            if self.log.queue_of(old) == Queue::MAIN {
-                queue = Queue::MAIN;
-            }
-            self.log.erase(old);
-            let new = self.log.append(queue, body, meta, times, now, &mut self.pool);
-            self.index.update(hash, old, Some(new));
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    struct OneHash;
+
+    impl Contents for OneHash {
+        fn hash(&mut self, _: Entry<'_>) -> u64 {
+            7
         }
+
+        fn times(&self, _: Entry<'_>) -> Times {
+            Times { stale_at: NEVER, gone_at: NEVER }
+        }
+
+        fn count(&mut self, _: &[u8], _: isize) {}
     }
 
-    pub fn remove(&mut self, place: Place) {
-        let body = self.log.entry(place).body;
-        let hash = self.contents.hash(body);
-        self.contents.removed(body);
-        self.index.update(hash, place, None);
-        self.log.erase(place);
-    }
-
-    /// Lists a slice's worth of entries, and starts loading them. A walk starts at cursor 0, and
-    /// meets exactly once each key that is stored throughout.
-    pub fn walk(&self, cursor: u64, places: &mut Vec<Place>) -> Option<u64> {
-        let slices =
-            (self.len() / SLICE_ENTRIES).max(self.log.segment_count() * PAGE / SLICE_BYTES);
-        let buckets = (self.index.buckets() / slices.max(1)).min(SLICE_BUCKETS);
-        self.index.walk(cursor, buckets, |place| {
-            self.log.prefetch(place);
-            places.push(place);
-        })
+    #[test]
+    fn keys_with_one_hash_replace_each_other_past_the_limit() {
+        let mut store = Store::new(4 << 20, OneHash);
+        let meta = Meta { deadline: NEVER, hits: 0, expiry_class: 0 };
+        for (stored, key) in (1..).zip((0..1000_u32).map(u32::to_be_bytes)) {
+            store.put(Probe::new(7), &key, meta, 0, |entry| entry.body == key);
+            assert!(store.find(Probe::new(7), |entry| (entry.body == key).then_some(())).is_some());
+            assert_eq!(store.len(), MAX_COLLISIONS.min(stored));
+        }
     }
 }

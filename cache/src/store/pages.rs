@@ -34,6 +34,10 @@ impl Pool {
         self.free.len() + self.limit - self.created
     }
 
+    pub fn in_use(&self) -> usize {
+        self.created - self.free.len()
+    }
+
     /// Pages that have been touched but are not in use.
     pub fn idle(&self) -> usize {
         self.free.len()
@@ -92,7 +96,7 @@ unsafe impl Send for Page {}
 impl Deref for Page {
     type Target = [u8; PAGE];
 
-    #[inline(always)]
+    #[inline]
     fn deref(&self) -> &[u8; PAGE] {
         // SAFETY: the bytes are initialised and ours alone, and `_chunk` keeps them allocated.
         unsafe { self.bytes.as_ref() }
@@ -100,7 +104,7 @@ impl Deref for Page {
 }
 
 impl DerefMut for Page {
-    #[inline(always)]
+    #[inline]
     fn deref_mut(&mut self) -> &mut [u8; PAGE] {
         // SAFETY: as for `deref`.
         unsafe { self.bytes.as_mut() }
@@ -146,7 +150,7 @@ impl Drop for Chunk {
 }
 
 /// Starts loading the cache line that holds `bytes[at]`, which need not exist.
-#[inline(always)]
+#[inline]
 pub fn prefetch(bytes: &[u8], at: usize) {
     let address = bytes.as_ptr().wrapping_add(at);
     #[cfg(target_arch = "x86_64")]

@@ -48,7 +48,7 @@ impl Table {
         self.homes as usize * SLOTS
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn prefetch(&self, position: u64) {
         let home = self.home(position);
         let bytes = bytemuck::bytes_of(self.bucket(home));
@@ -57,7 +57,7 @@ impl Table {
     }
 
     /// Offers `accept` each place stored at `position`, with its bucket and slot, until it takes one.
-    #[inline(always)]
+    #[inline]
     pub fn find<T>(
         &self,
         position: u64,
@@ -86,7 +86,7 @@ impl Table {
     }
 
     /// Returns a position and place that were pushed too far from home to stay.
-    #[inline(always)]
+    #[inline]
     pub fn insert(&mut self, position: u64, place: Place) -> Option<(u64, Place)> {
         let mut at = self.home(position);
         let mut carried = Slot { tag: position as u16, distance: 1, place };
@@ -149,7 +149,7 @@ impl Table {
     }
 
     /// Visits every slot whose position lies in a range that is not empty.
-    #[inline(always)]
+    #[inline]
     pub fn for_each_in(&self, positions: Range<u64>, mut visit: impl FnMut(u64, Place)) {
         let last_home = self.home(positions.end - 1);
         for at in self.home(positions.start)..last_home + MAX_DISTANCE as usize {
@@ -185,25 +185,25 @@ impl Table {
         pages.for_each(|page| pool.give_back(page));
     }
 
-    #[inline(always)]
+    #[inline]
     fn home(&self, position: u64) -> usize {
         ((u128::from(position << self.shift) * u128::from(self.homes)) >> 64) as usize
     }
 
-    #[inline(always)]
+    #[inline]
     fn position(&self, at: usize, slot: Slot) -> u64 {
         let home = at as u64 + 1 - u64::from(slot.distance);
         let lowest = (home * self.stride) >> self.shift;
         lowest + u64::from(slot.tag.wrapping_sub(lowest as u16))
     }
 
-    #[inline(always)]
+    #[inline]
     fn bucket(&self, at: usize) -> &Bucket {
         let page = self.pages[at / BUCKETS_PER_PAGE].as_ref().expect("reachable pages are present");
         &bytemuck::cast_slice(&page[..])[at % BUCKETS_PER_PAGE]
     }
 
-    #[inline(always)]
+    #[inline]
     fn bucket_mut(&mut self, at: usize) -> &mut Bucket {
         let page = self.pages[at / BUCKETS_PER_PAGE].as_mut().expect("reachable pages are present");
         &mut bytemuck::cast_slice_mut(&mut page[..])[at % BUCKETS_PER_PAGE]

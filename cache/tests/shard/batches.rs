@@ -1,6 +1,6 @@
 //! A batch packs its entries together and ahead of their turn, which must never show.
 
-use pith_cache::PairKey;
+use pith_cache::RedisKey;
 use pith_cache::protocol::dns::{Name, Section, rtype};
 use pith_cache::protocol::{Generation, Key, Purge, Refusal};
 use rand::RngExt;
@@ -76,30 +76,30 @@ fn a_batch_of_answers_stores_what_single_puts_do() {
 }
 
 #[test]
-fn a_batch_of_pairs_keeps_each_value_whatever_else_its_turns_write() {
+fn a_batch_of_redis_sets_keeps_each_value_whatever_else_its_turns_write() {
     let (mut rng, mut shard) = (rng(2), roomy_shard());
     let keys: Vec<_> = (0..3000_u32).map(u32::to_be_bytes).collect();
     let mut any_value = || match rng.random_range(0..50) {
-        0 => vec![7; rng.random_range(0..=pith_cache::MAX_PAIR_VALUE)],
+        0 => vec![7; rng.random_range(0..=pith_cache::MAX_REDIS_VALUE)],
         _ => any_answer(&mut rng).1,
     };
-    let pairs: Vec<_> = keys.iter().map(|key| (PairKey::new(0, key), any_value())).collect();
+    let pairs: Vec<_> = keys.iter().map(|key| (RedisKey::new(0, key), any_value())).collect();
     let other = any_value();
     let mut expected = Vec::new();
-    shard.for_each_pair(
+    shard.for_each_redis(
         &pairs,
         |(key, value)| (key, Some(value)),
         |shard, (_, value), key| {
             let value = if rng.random_bool(0.1) { &other } else { value };
-            shard.set_pair(key, value, None, NOW).unwrap();
+            shard.redis_set(key, value, None, Generation::ANY, NOW).unwrap();
             if rng.random_bool(0.1) {
-                assert!(shard.expire_pair(key, Some(NOW + 1), NOW));
+                assert!(shard.redis_expire(key, Some(NOW + 1), NOW));
             }
             expected.push(value);
         },
     );
     for (key, value) in keys.iter().zip(expected) {
-        assert_eq!(get_pair(&mut shard, key, NOW).as_ref(), Some(value));
+        assert_eq!(get_value(&mut shard, key, NOW).as_ref(), Some(value));
     }
 }
 
@@ -127,19 +127,20 @@ fn batches_that_evict_and_repeat_their_keys_leave_each_key_its_last_answer() {
             held += 1;
         }
     }
-    assert!(held == shard.len() && shard.counters()["evictions"] > 0);
+    assert!(held == shard.len() && shard.statistics().evictions > 0);
 }
 
 #[test]
 fn a_purge_that_begins_within_a_batch_covers_the_rest_of_it() {
     let entries = [key("a.example.com"), www()].map(|key| (key, Response::plain(key, 300).wire()));
     let (mut shard, mut results) = (shard(), Vec::new());
+    let looked_up_at = shard.generation();
     shard.for_each_prepared(
         &entries,
         |(key, wire)| (key, Some(wire)),
         |shard, (_, wire), key| {
-            results.push(shard.fill(key, wire, Generation::ANY, NOW));
-            shard.begin_purge(Purge::Zone(name("example.com")));
+            results.push(shard.fill(key, wire, looked_up_at, NOW));
+            start_purge(shard, [Purge::Zone(name("example.com"))]);
         },
     );
     assert_eq!(results, [Ok(()), Err(Refusal::Purged)]);

@@ -1,6 +1,6 @@
 //! What stays when memory is full.
 
-use pith_cache::protocol::Key;
+use pith_cache::protocol::{Key, Subnet};
 use pith_cache::{Config, Shard};
 
 use crate::subnets::from;
@@ -18,7 +18,7 @@ fn flood(shard: &mut Shard, ttl: u32, now: u32) {
         shard.get(&key, now);
         shard.put(&key, &wire, now).unwrap();
     }
-    assert!(shard.counters()["evictions"] > u64::from(FLOOD) / 2);
+    assert!(shard.statistics().evictions > u64::from(FLOOD) / 2);
 }
 
 fn held(shard: &mut Shard, key: Key<'_>, now: u32) -> usize {
@@ -60,13 +60,27 @@ fn a_flood_spares_popular_subnet_answers_and_refreshed_ones() {
 }
 
 #[test]
+fn the_subnets_of_one_name_push_out_no_popular_entry() {
+    let (mut shard, cdn) = (shard(), key("cdn.example.com"));
+    store_all(&mut shard, www(), &Response::plain(www(), 300), NOW);
+    assert_eq!(held(&mut shard, www(), NOW), POPULAR as usize);
+    let wire = Response::plain(cdn, 300).wire();
+    for network in 0..FLOOD {
+        let key = Key { subnet: Some(Subnet::new((network << 8).to_be_bytes().into(), 24)), ..cdn };
+        assert_eq!(shard.get(&key, NOW), None);
+        shard.put(&key, &wire, NOW).unwrap();
+    }
+    assert_eq!(held(&mut shard, www(), NOW), POPULAR as usize);
+}
+
+#[test]
 fn among_entries_never_hit_the_stale_go_first() {
     let (mut shard, brief, new) = (shard(), key("brief.example.com"), key("new.example.com"));
     store_all(&mut shard, www(), &Response::plain(www(), DAY), NOW);
     store_all(&mut shard, brief, &Response::plain(brief, 10), NOW);
     let wire = Response::plain(new, DAY).wire();
     let mut namespaces = 0..;
-    while shard.counters()["evictions"] < u64::from(POPULAR) / 4 {
+    while shard.statistics().evictions < u64::from(POPULAR) / 4 {
         for namespace in namespaces.by_ref().take(500) {
             shard.put(&Key { namespace, ..new }, &wire, NOW + 10).unwrap();
         }
@@ -85,7 +99,7 @@ fn new_popular_entries_displace_those_no_longer_asked_for() {
     (0..FLOOD).flat_map(|namespace| [namespace; 4]).for_each(|namespace| _ = ask(namespace));
     let hits =
         [(); 12].map(|()| (FLOOD..FLOOD + 3 * POPULAR).filter(|&namespace| ask(namespace)).count());
-    assert_eq!(hits[11], 3 * POPULAR as usize, "hits in each round: {hits:?}");
+    assert!(hits.is_sorted() && hits[4] == 3 * POPULAR as usize, "hits in each round: {hits:?}");
 }
 
 #[test]
@@ -95,7 +109,7 @@ fn overwrites_reuse_memory_far_below_the_limit() {
     for round in 0..40 {
         store_all(&mut shard, key, &Response::to(key).answer(300, &vec![1; 60 + round]), NOW);
     }
-    let counters = shard.counters();
+    let counters = shard.statistics().counters();
     assert!(
         counters["segment_bytes"] + counters["idle_bytes"] < 3 * counters["entry_bytes"],
         "{counters:?}"
@@ -105,6 +119,6 @@ fn overwrites_reuse_memory_far_below_the_limit() {
 #[test]
 fn padding_in_a_very_large_shard_is_not_compacted() {
     let mut shard = Shard::new(Config { memory: 40 << 30, ..config() }).unwrap();
-    (0..20_000).for_each(|n| set_pair(&mut shard, format!("k{n:05}").as_bytes(), b"12345", NOW));
+    (0..20_000).for_each(|n| set_value(&mut shard, format!("k{n:05}").as_bytes(), b"12345", NOW));
     assert!((0..100).any(|_| !shard.upkeep(NOW)));
 }

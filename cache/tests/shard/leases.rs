@@ -41,7 +41,7 @@ fn one_caller_resolves_and_its_store_wakes_the_others() {
     assert_eq!(shard.take_woken(), [caller(2), caller(3)]);
     assert_eq!(shard.take_woken(), []);
     assert_eq!(ask(&mut shard, www(), 2, NOW), Advice::None);
-    assert_eq!(shard.counters()["leases"], 0);
+    assert_eq!(shard.statistics().leases.open, 0);
 }
 
 #[test]
@@ -63,7 +63,7 @@ fn there_is_a_lease_for_each_key_and_source() {
 }
 
 #[test]
-fn a_caller_that_allows_stale_gets_it_instead_of_waiting() {
+fn a_caller_that_finds_a_stale_answer_gets_it_and_waits_for_the_new_one() {
     let mut shard = shard();
     Response::plain(www(), 10).store(&mut shard, NOW - 10);
     let both = GetOptions { allow_stale: true, want_lease: true };
@@ -73,9 +73,10 @@ fn a_caller_that_allows_stale_gets_it_instead_of_waiting() {
     let second = lookup(&mut shard, www(), both, NOW);
     assert_eq!(
         (second.stale, second.answer.map(ttls), second.advice),
-        (true, Some(vec![30]), Advice::None)
+        (true, Some(vec![30]), Advice::Wait)
     );
-    assert_eq!(ask(&mut shard, www(), 3, NOW), Advice::Wait);
+    Response::plain(www(), 10).store(&mut shard, NOW);
+    assert_eq!(shard.take_woken(), [Caller::default()]);
 }
 
 #[test]
@@ -86,8 +87,8 @@ fn a_release_wakes_the_waiters_and_its_reason_holds_for_five_seconds() {
         let (mut shard, lease) = contended();
         shard.release(&www(), lease, reason, NOW);
         assert_eq!(shard.take_woken(), [caller(2), caller(3)]);
-        assert_eq!([0, 0, 4].map(|later| ask(&mut shard, www(), 2, NOW + later)), [want; 3]);
-        granted(ask(&mut shard, www(), 2, NOW + 5));
+        assert_eq!([0, 0, 4].map(|later| ask(&mut shard, www(), 1, NOW + later)), [want; 3]);
+        granted(ask(&mut shard, www(), 1, NOW + 5));
     }
 }
 
@@ -102,16 +103,41 @@ fn an_abandoned_lease_passes_on_and_its_id_is_spent() {
 }
 
 #[test]
-fn a_refused_store_ends_the_lease() {
+fn a_refused_store_ends_only_its_own_lease_and_a_failure_holds_off_only_who_had_it() {
     let failure = Response::to(www()).code(rcode::SERVFAIL);
-    for (response, want) in
-        [(Response::plain(www(), 0), Advice::ResolveAlone), (failure, Advice::HoldOff)]
-    {
+    for (response, is_failure) in [(Response::plain(www(), 0), false), (failure, true)] {
         let (mut shard, _) = contended();
-        shard.put(&www(), &response.wire(), NOW).unwrap_err();
-        assert_eq!(shard.take_woken().len(), 2);
-        assert_eq!([2, 3].map(|connection| ask(&mut shard, www(), connection, NOW)), [want; 2]);
+        for (connection, woken) in [(9, 0), (1, 2)] {
+            shard
+                .fill_from(
+                    connection,
+                    shard.prepare(&www()),
+                    &response.wire(),
+                    Generation::ANY,
+                    NOW,
+                )
+                .unwrap_err();
+            assert_eq!(shard.take_woken().len(), woken);
+        }
+        let advice = [1, 2, 3].map(|connection| ask(&mut shard, www(), connection, NOW));
+        match is_failure {
+            true => assert!(matches!(advice, [Advice::HoldOff, Advice::Resolve(_), Advice::Wait])),
+            false => assert_eq!(advice, [Advice::ResolveAlone; 3]),
+        }
     }
+}
+
+#[test]
+fn a_flood_of_failures_leaves_room_for_leases() {
+    let (mut shard, asked) = (shard(), www());
+    for (namespace, reason) in
+        (1..10_000).zip([Release::Failed, Release::Uncacheable].into_iter().cycle())
+    {
+        let key = Key { namespace, ..asked };
+        let lease = granted(ask(&mut shard, key, 1, NOW));
+        shard.release(&key, lease, reason, NOW);
+    }
+    assert_eq!(shard.statistics().leases.overflows, 0);
 }
 
 #[test]
@@ -133,7 +159,7 @@ fn a_closed_connection_neither_holds_nor_waits() {
     shard.disconnect(1);
     assert_eq!(shard.take_woken(), [caller(3)]);
     granted(ask(&mut shard, www(), 3, NOW));
-    assert_eq!(shard.counters()["lease_waiters"], 0);
+    assert_eq!(shard.statistics().leases.waiters, 0);
 }
 
 #[test]
@@ -144,7 +170,7 @@ fn a_lease_times_out() {
     shard.upkeep(NOW + TIMEOUT);
     assert_eq!(shard.take_woken().len(), 2);
     granted(ask(&mut shard, www(), 2, NOW + TIMEOUT));
-    assert_eq!(shard.counters()["lease_timeouts"], 1);
+    assert_eq!(shard.statistics().leases.timeouts, 1);
 }
 
 #[test]

@@ -60,8 +60,8 @@ fn a_damaged_message_is_refused_or_comes_back_with_the_same_records() {
     for round in 0..300_000 {
         let mut wire = originals.choose(rng).unwrap().clone();
         (0..rng.random_range(1..=3)).for_each(|_| mutate(&mut wire, rng));
-        assert_pair_round_trip(&mut shard, &wire);
-        assert_pair_round_trip(&mut shard, &with_trailer(&wire, NOW.into(), u64::from(NOW) + 300));
+        assert_redis_round_trip(&mut shard, &wire);
+        assert_redis_round_trip(&mut shard, &with_trailer(&wire, NOW.into(), u64::from(NOW) + 300));
 
         let parsed = parser.parse(&wire).ok();
         let key = parsed.and_then(|message| Key::of(&message, round).ok()).unwrap_or(fallback);

@@ -11,7 +11,7 @@ const HOST: &[u8] = b"\x04Mail\x07example\x03com\0";
 /// Valid data of each type that has a shape.
 pub fn samples() -> Vec<(u16, Vec<u8>)> {
     let signature =
-        [b"\0\x01\x0D\x03\0\0\x01\x2C\x70\0\0\0\x6F\0\0\0\x12\x34", HOST, &[0xC0; 64]].concat();
+        [b"\0\x01\x0D\x03\0\x01\x51\x80\x70\0\0\0\x6F\0\0\0\x12\x34", HOST, &[0xC0; 64]].concat();
     let binding = [b"\0\x01", HOST, b"\0\x01\0\x03\x02h2"].concat();
     let mut samples = vec![
         (rtype::A, ADDRESS.to_vec()),
@@ -47,7 +47,9 @@ pub fn everything() -> Response<'static> {
     let owners = ["www.example.com", "example.com", "Mail.example.com", "other.test"].map(name);
     Section::ALL.into_iter().fold(Response::to(www()), |response, section| {
         samples().iter().zip(0..).fold(response, |response, ((rtype, data), at)| {
-            response.record(section, owners[at as usize / 2 % 4], *rtype, 300 << (at % 5), data)
+            // An answer's owner must be the question, or the target of its CNAME.
+            let owner = (at as usize / 2) & if section == Section::Answer { 2 } else { 3 };
+            response.record(section, owners[owner], *rtype, 300 << (at % 5), data)
         })
     })
 }
@@ -129,7 +131,7 @@ fn thousands_of_records_that_pack_badly_round_trip() {
     let mut shard = shard();
     shard.put(&key, &wire, NOW).unwrap();
     assert_eq!(shard.get(&key, NOW).unwrap(), wire);
-    assert_pair_round_trip(&mut shard, &wire);
+    assert_redis_round_trip(&mut shard, &wire);
 
     let addresses = (0..4090_u32)
         .fold(Response::to(www()), |response, at| response.answer(300, &at.to_be_bytes()));
@@ -184,7 +186,7 @@ fn a_name_that_does_not_compress_costs_at_most_a_byte_extra() {
     let mut size = |name: Name<'_>, rtype: u16, data: &[u8]| {
         let key = Key::new(name, rtype);
         Response::to(key).answer(300, data).store(&mut shard, NOW);
-        let size = shard.counters()["entry_bytes"] as usize;
+        let size = shard.statistics().memory.entry_bytes as usize;
         shard.delete(&key, NOW);
         size
     };

@@ -222,7 +222,7 @@ fn a_refusal_has_its_reason_and_only_two_delete_the_old_answer() {
         assert_eq!(shard.put(&www(), &response.wire(), NOW), Err(want), "case {case}");
         let left = (!matches!(want, Refusal::ZeroTtl | Refusal::MissingSoa)).then(|| old.wire());
         assert_eq!(lookup(&mut shard, www(), STALE, NOW).answer, left.as_deref(), "case {case}");
-        assert_eq!(shard.counters()[&format!("refused_{}", want.label())], 1);
+        assert_eq!(shard.statistics().refused(want), 1);
     }
 }
 
@@ -281,6 +281,45 @@ fn settings_past_their_limits_are_refused() {
         (least, year + 1, 0, Err(ConfigError::MaxTtl { max_ttl: year + 1 })),
         (least, 1, year + 1, Err(ConfigError::StaleFor { stale_for: year + 1 })),
     ] {
-        assert_eq!(Shard::new(Config { memory, max_ttl, stale_for, secret: 1 }).map(drop), want);
+        assert_eq!(Shard::new(Config { memory, max_ttl, stale_for, ..config() }).map(drop), want);
+    }
+}
+
+#[test]
+fn a_ttl_never_grows_when_calls_bring_earlier_times() {
+    let mut shard = shard();
+    Response::plain(www(), 300).store(&mut shard, 101);
+    Response::plain(key("other.test"), 300).store(&mut shard, 100);
+    let served = [100, 105, 104].map(|now| ttls(shard.get(&www(), now).unwrap())[0]);
+    assert_eq!(served, [300, 296, 296]);
+}
+
+#[test]
+fn every_answer_record_lies_on_the_chain_from_the_question() {
+    let (a, cname, dname) = (rtype::A, rtype::CNAME, rtype::DNAME);
+    let (www_at_net, address) =
+        (("www.example.com", cname, "www.example.net"), ("www.example.net", a, ""));
+    let cases: [(&[(&str, u16, &str)], bool); _] = [
+        (&[("WWW.example.COM", a, "")], true),
+        (&[www_at_net, address], true),
+        (&[address, www_at_net], true),
+        (&[("example.com", dname, "example.net"), www_at_net, address], true),
+        (&[www_at_net, ("www.example.net", cname, "www.example.com"), address], true),
+        (&[address], false),
+        (&[("example.com", a, "")], false),
+        (&[("www.example.com", a, ""), address], false),
+        (&[www_at_net, ("ww.example.net", a, "")], false),
+        (&[("other.test", cname, "www.example.net"), address], false),
+        (&[("other.test", dname, "example.net"), www_at_net, address], false),
+        (&[("www.example.com", rtype::NS, "www.example.net"), address], false),
+    ];
+    for (records, is_stored) in cases {
+        let response =
+            records.iter().fold(Response::to(www()), |response, &(owner, rtype, target)| {
+                let data = if rtype == a { &ADDRESS } else { name(target).as_bytes() };
+                response.record(Section::Answer, name(owner), rtype, 300, data)
+            });
+        let want = if is_stored { Ok(()) } else { Err(Refusal::WrongQuestion) };
+        assert_eq!(shard().put(&www(), &response.wire(), NOW), want, "{records:?}");
     }
 }

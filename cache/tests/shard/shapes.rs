@@ -30,6 +30,11 @@ fn answers(records: &[Vec<u8>]) -> Vec<u8> {
     raw_message(www(), [records.len() as u16, 0, 0], records)
 }
 
+/// One answer, and then additional records, which may have any owner.
+fn with_additional(records: &[Vec<u8>]) -> Vec<u8> {
+    raw_message(www(), [1, 0, records.len() as u16 - 1], records)
+}
+
 #[test]
 fn records_after_the_opt_record_keep_their_names() {
     for options in [&b""[..], b"\0\x0A\0\x08cookie!!\0\x0F\0\x02\0\x03"] {
@@ -52,14 +57,14 @@ fn records_after_the_opt_record_keep_their_names() {
 fn a_pointer_into_a_field_that_changes_keeps_its_name() {
     // As a name, this TTL reads as one label of the byte 0x2C, ended by the length's first byte.
     let (ttl_label_at, first) = (FIRST + 8, address(QUESTION));
-    let mut into_id = answers(&[first.clone(), address(&pointer(0))]);
+    let mut into_id = with_additional(&[first.clone(), address(&pointer(0))]);
     // One label of the id's second byte and the flags, ended by the question count's first byte.
     into_id[..2].copy_from_slice(&[3, b'i']);
     let cases = [
-        answers(&[first.clone(), address(&pointer(ttl_label_at))]),
+        with_additional(&[first.clone(), address(&pointer(ttl_label_at))]),
         answers(&[first.clone(), record(QUESTION, rtype::CNAME, &pointer(ttl_label_at))]),
         // The additional count, which dropping the OPT record changes.
-        raw_message(www(), [2, 0, 1], &[first.clone(), address(&pointer(10)), opt(b"")]),
+        raw_message(www(), [1, 0, 2], &[first.clone(), address(&pointer(10)), opt(b"")]),
         // The OPT record's owner.
         raw_message(www(), [1, 0, 2], &[first.clone(), opt(b""), address(&pointer(FIRST + 16))]),
         into_id,
@@ -72,20 +77,21 @@ fn a_pointer_into_a_field_that_changes_keeps_its_name() {
 #[test]
 fn a_name_inside_a_label_of_the_question_does_not_follow_its_case() {
     let (stored, asked) = (key("\\001a\\000.test"), key("\\001A\\000.TEST"));
-    let wire = raw_message(stored, [2, 0, 0], &[address(QUESTION), address(&pointer(13))]);
+    let wire = raw_message(stored, [1, 0, 1], &[address(QUESTION), address(&pointer(13))]);
     let mut shard = shard();
     assert_round_trip(&mut shard, stored, &wire);
-    assert_eq!(judge(shard.get(&asked, NOW + 10).unwrap()).answers[1].name.to_ascii(), "a.");
+    assert_eq!(judge(shard.get(&asked, NOW + 10).unwrap()).additionals[0].name.to_ascii(), "a.");
 }
 
 #[test]
 fn pointers_reach_every_offset() {
     let mut shard = shard();
-    for at in (FIRST + 13..800).chain([4095, 4096, 0x3F00, 0x3FFF]) {
-        let filler = record(QUESTION, OPAQUE, &vec![0xC0; at - FIRST - 12]);
+    for at in (FIRST + 29..800).chain([4095, 4096, 0x3F00, 0x3FFF]) {
+        let filler = record(QUESTION, OPAQUE, &vec![0xC0; at - FIRST - 28]);
         let prefixed = [b"\x03sub", &pointer(at)[..]].concat();
         let alias = record(&pointer(at), rtype::CNAME, &prefixed);
-        let wire = answers(&[
+        let wire = with_additional(&[
+            address(QUESTION),
             filler,
             address(b"\x03far\x04test\0"),
             alias,
@@ -103,9 +109,13 @@ fn names_may_be_spelled_out_chained_or_compressed_where_senders_should_not() {
     for wire in [
         answers(&[address(in_full), address(in_full), address(b"\x03WWW\x07example\x03com\0")]),
         answers(&[address(QUESTION), address(&pointer(FIRST)), address(&pointer(FIRST + 16))]),
-        answers(&[address(QUESTION), address(&pointer(FIRST - 5)), address(b"\0")]),
+        with_additional(&[address(QUESTION), address(&pointer(FIRST - 5)), address(b"\0")]),
         answers(&[address(QUESTION), record(QUESTION, rtype::SRV, &service)]),
-        answers(&[record(QUESTION, OPAQUE, b"\x06hidden\0"), address(&pointer(FIRST + 12))]),
+        with_additional(&[
+            address(QUESTION),
+            record(QUESTION, OPAQUE, b"\x06hidden\0"),
+            address(&pointer(FIRST + 28)),
+        ]),
     ] {
         assert_round_trip(&mut shard(), www(), &wire);
     }
@@ -164,7 +174,7 @@ fn a_malformed_message_is_refused_and_the_old_answer_stays() {
         assert_eq!(shard.put(&www(), wire, NOW), Err(Refusal::Malformed), "case {case}");
         assert_eq!(shard.get(&www(), NOW).unwrap(), good);
     }
-    cases.iter().for_each(|wire| assert_pair_round_trip(&mut shard, wire));
+    cases.iter().for_each(|wire| assert_redis_round_trip(&mut shard, wire));
 }
 
 #[test]

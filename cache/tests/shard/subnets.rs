@@ -1,9 +1,8 @@
 //! Who is served by an answer that was fetched with a client subnet (RFC 7871, section 7.3).
 
 use hickory_proto::rr::rdata::opt::{EdnsCode, EdnsOption};
-use pith_cache::protocol::dns::Parser;
+use pith_cache::Shard;
 use pith_cache::protocol::{Key, Refusal};
-use pith_cache::{Shard, Stored};
 
 use crate::support::*;
 
@@ -33,7 +32,8 @@ fn an_answer_serves_the_askers_within_its_scope() {
         ),
         ("10.1.2.0/24", 17, &["10.1.0.0/17", "10.1.127.0/24"], &["10.1.128.0/24", "10.1.0.0/16"]),
         ("10.1.2.0/24", 1, &["127.0.0.0/24"], &["", "128.0.0.0/24"]),
-        ("10.1.2.0/24", 0, &everyone, &[]),
+        ("10.1.2.0/24", 0, &everyone[..4], &["2001:db8::/56", "::/0"]),
+        ("2001:db8::/56", 0, &["", "::/0", "2001:db9::/48"], &everyone[1..4]),
         (
             "10.1.2.0/24",
             25,
@@ -73,10 +73,16 @@ fn an_answer_fetched_without_a_subnet_serves_only_such_askers() {
 }
 
 #[test]
-fn a_reply_without_the_option_has_scope_0() {
+fn a_reply_without_the_option_serves_only_its_source_and_says_so() {
     let mut shard = shard();
     Response::plain(from("10.1.2.0/24"), 300).store(&mut shard, NOW);
-    assert_eq!(["", "192.0.2.0/24"].map(|asker| served(&mut shard, asker)), [Some(300); 2]);
+    for asker in ["", "192.0.2.0/24", "10.1.2.0/25", "10.1.2.0/23"] {
+        assert_eq!(served(&mut shard, asker), None, "{asker}");
+    }
+    let want = Response::plain(from("10.1.2.0/24"), 300).scope(24).wire();
+    assert_eq!(shard.get(&from("10.1.2.0/24"), NOW).unwrap(), want);
+    store(&mut shard, "10.1.2.0/24", 24, 200);
+    assert_eq!(served(&mut shard, "10.1.2.0/24"), Some(200));
 }
 
 #[test]
@@ -131,16 +137,13 @@ fn a_reply_that_echoes_another_subnet_is_refused() {
 }
 
 #[test]
-fn a_question_keeps_its_newest_128_subnets() {
+fn a_question_keeps_as_many_subnets_as_fit() {
     let mut shard = shard();
-    let subnet = |number: usize| format!("10.{}.{}.0/24", number / 256, number % 256);
-    for number in 0..300 {
-        store(&mut shard, &subnet(number), 24, 300);
-        assert_eq!(shard.len(), 128.min(number + 1));
-    }
-    (0..300).for_each(|number| {
-        assert_eq!(served(&mut shard, &subnet(number)).is_some(), number >= 172)
-    });
+    let subnet = |number: u32| format!("10.{}.{}.0/24", number / 256, number % 256);
+    (0..10_000).for_each(|number| store(&mut shard, &subnet(number), 24, 1 + number));
+    assert_eq!(shard.len(), 10_000);
+    (0..10_000)
+        .for_each(|number| assert_eq!(served(&mut shard, &subnet(number)), Some(1 + number)));
 }
 
 #[test]
@@ -177,61 +180,4 @@ fn a_delete_or_an_uncacheable_successor_removes_only_what_served_the_asker() {
         let left = ["10.1.2.0/24", "10.1.3.0/24", ""].map(|asker| served(&mut shard, asker));
         assert_eq!(left, [None, Some(300), Some(300)]);
     }
-}
-
-#[test]
-fn a_restore_undoes_nothing_that_came_while_it_ran() {
-    let (mut shard, other) = (shard(), key("other.example.com"));
-    let pairs = [b"deleted", b"expired", b"unknown"].map(|key| pith_cache::PairKey::new(0, key));
-    shard.begin_restore();
-    assert!(!shard.delete(&www(), NOW));
-    assert!(!shard.delete_pair(shard.prepare_pair(&pairs[0]), NOW));
-    shard.set_pair(shard.prepare_pair(&pairs[1]), b"new", Some(NOW + 1), NOW).unwrap();
-
-    let restored = [www(), from("10.1.2.0/24"), other].map(|key| {
-        let wire = Response::plain(key, 300).wire();
-        shard.restore(shard.prepare(&key), &wire, NOW, NOW + 2).unwrap()
-    });
-    assert_eq!(restored, [false, false, true]);
-    let restored = pairs
-        .each_ref()
-        .map(|key| shard.restore_pair(shard.prepare_pair(key), b"old", None, NOW + 2));
-    assert_eq!(restored, [false, false, true]);
-}
-
-#[test]
-fn a_walk_restores_to_a_shard_that_answers_alike() {
-    let (mut old, mut new, mut parser) = (shard(), shard(), Parser::new());
-    for (scope, ttl) in [(0, 100), (16, 200), (24, 10), (28, 400)] {
-        store(&mut old, &format!("10.1.{scope}.0/24"), scope, ttl);
-    }
-    Response::plain(www(), 500).store(&mut old, NOW);
-    for is_new in [true, false] {
-        walk(&mut old, NOW + 20, |stored| {
-            let Stored::Answer { namespace, message, as_of } = stored else {
-                panic!("no pair was set")
-            };
-            let key = Key::of(&parser.parse(message).unwrap(), namespace).unwrap();
-            assert_eq!(new.restore(new.prepare(&key), message, as_of, NOW + 25), Ok(is_new));
-        });
-    }
-    for asker in ["", "11.0.0.0/24", "10.1.9.0/24", "10.1.24.0/24", "10.1.28.0/24", "10.1.28.0/28"]
-    {
-        let want = lookup(&mut old, from(asker), STALE, NOW + 30);
-        let got = lookup(&mut new, from(asker), STALE, NOW + 30);
-        assert!(want.answer.is_some());
-        assert_eq!((got.answer, got.stale), (want.answer, want.stale), "{asker}");
-    }
-}
-
-#[test]
-fn many_deletes_during_a_restore_keep_few_other_entries_out() {
-    let (mut shard, wire) = (roomy_shard(), Response::plain(www(), 300).wire());
-    let (asked, in_namespace) = (www(), |key, namespace| Key { namespace, ..key });
-    shard.begin_restore();
-    (0..500_000).for_each(|namespace| _ = shard.delete(&in_namespace(asked, namespace), NOW));
-    let restored = (500_000..510_000).filter(|&namespace| {
-        shard.restore(shard.prepare(&in_namespace(asked, namespace)), &wire, NOW, NOW).unwrap()
-    });
-    assert!(restored.count() > 9900);
 }

@@ -3,10 +3,10 @@
 use hickory_proto::op::Message;
 use hickory_proto::rr::Record;
 use pith_cache::protocol::dns::{
-    Builder, ClientSubnet, Edns, Flags, Name, NameBuf, Section, rcode, rtype,
+    Builder, ClientSubnet, Edns, Flags, Name, NameBuf, Question, Section, rcode, rtype,
 };
-use pith_cache::protocol::{GetOptions, Key, Lookup};
-use pith_cache::{Caller, Config, PairKey, Shard, Stored, Verdict};
+use pith_cache::protocol::{Generation, GetOptions, Key, Lookup, Purge};
+use pith_cache::{Caller, Config, RedisKey, Shard, StoredEntry, Verdict};
 use rand::SeedableRng;
 pub use rand::rngs::Xoshiro256PlusPlus as Rng;
 
@@ -120,6 +120,15 @@ impl<'a> Response<'a> {
         self.record(Section::Authority, name("example.com"), rtype::SOA, ttl, &data.concat())
     }
 
+    /// An RRSIG for the question's name and type, whose own TTL is a day.
+    pub fn signature(self, section: Section, original_ttl: u32, expires_at: u32) -> Self {
+        let Question { name, qtype, .. } = self.key.question;
+        let times = [original_ttl, expires_at, NOW - DAY].map(u32::to_be_bytes);
+        let data =
+            [&qtype.to_be_bytes(), b"\x0D\x03", times.as_flattened(), b"\x12\x34\0", &[9; 64]];
+        self.record(section, name, rtype::RRSIG, DAY, &data.concat())
+    }
+
     pub fn option(mut self, code: u16, value: &[u8]) -> Self {
         pith_cache::protocol::dns::option::write(code, value, &mut self.options);
         self
@@ -200,21 +209,23 @@ pub fn assert_round_trip(shard: &mut Shard, key: Key<'_>, wire: &[u8]) {
     let hit = shard.get(&key, NOW + 10).unwrap();
     assert_same_records(&judge(hit), &judge(wire));
     assert_eq!(ttls(hit), ttls(wire).iter().map(|ttl| ttl - 10).collect::<Vec<_>>());
-    assert_pair_round_trip(shard, wire);
+    assert_redis_round_trip(shard, wire);
 }
 
 #[track_caller]
-pub fn assert_pair_round_trip(shard: &mut Shard, value: &[u8]) {
-    set_pair(shard, b"key", value, NOW + 10);
-    assert_eq!(get_pair(shard, b"key", NOW + 10).as_deref(), Some(value));
+pub fn assert_redis_round_trip(shard: &mut Shard, value: &[u8]) {
+    set_value(shard, b"key", value, NOW + 10);
+    assert_eq!(get_value(shard, b"key", NOW + 10).as_deref(), Some(value));
 }
 
-pub fn set_pair(shard: &mut Shard, key: &[u8], value: &[u8], now: u32) {
-    shard.set_pair(shard.prepare_pair(&PairKey::new(0, key)), value, None, now).unwrap();
+pub fn set_value(shard: &mut Shard, key: &[u8], value: &[u8], now: u32) {
+    shard
+        .redis_set(shard.prepare_redis(&RedisKey::new(0, key)), value, None, Generation::ANY, now)
+        .unwrap();
 }
 
-pub fn get_pair(shard: &mut Shard, key: &[u8], now: u32) -> Option<Vec<u8>> {
-    shard.get_pair(shard.prepare_pair(&PairKey::new(0, key)), now).map(<[u8]>::to_vec)
+pub fn get_value(shard: &mut Shard, key: &[u8], now: u32) -> Option<Vec<u8>> {
+    shard.redis_get(shard.prepare_redis(&RedisKey::new(0, key)), now).map(|hit| hit.value.to_vec())
 }
 
 /// A message as Unbound stores it.
@@ -231,10 +242,10 @@ pub fn lookup<'a>(
     shard.lookup(shard.prepare(&key), options, Caller::default(), now)
 }
 
-pub fn walk(shard: &mut Shard, now: u32, mut visit: impl FnMut(Stored<'_>)) {
+pub fn scan(shard: &mut Shard, now: u32, mut visit: impl FnMut(StoredEntry<'_>)) {
     let mut cursor = Some(0);
     while let Some(at) = cursor {
-        cursor = shard.walk(at, now, |stored| {
+        cursor = shard.scan(at, now, |stored| {
             visit(stored);
             Verdict::Keep
         });
@@ -243,4 +254,13 @@ pub fn walk(shard: &mut Shard, now: u32, mut visit: impl FnMut(Stored<'_>)) {
 
 pub fn settle(shard: &mut Shard, now: u32) {
     assert!((0..1_000_000).any(|_| !shard.upkeep(now)), "upkeep never ends");
+}
+
+/// Starts a purge under the next generation, which it returns.
+pub fn start_purge<'a>(
+    shard: &mut Shard,
+    targets: impl IntoIterator<Item = Purge<'a>>,
+) -> Generation {
+    shard.start_purge(Generation(shard.generation().0 + 1), targets);
+    shard.generation()
 }

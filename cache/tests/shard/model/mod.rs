@@ -5,7 +5,7 @@
 
 mod twin;
 
-use pith_cache::{Config, MAX_PAIR_VALUE};
+use pith_cache::{Config, MAX_REDIS_VALUE};
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 
@@ -49,10 +49,15 @@ struct Seen {
 
 fn run(scenario: Scenario, seed: u64) -> Seen {
     let Scenario { memory, keys, steps, large, stale_for, jumps } = scenario;
-    let mut twin =
-        Twin::new(Config { memory, stale_for, secret: seed, max_ttl: Config::MAX_SECONDS });
+    let mut twin = Twin::new(Config {
+        memory,
+        stale_for,
+        secret: seed,
+        max_ttl: Config::MAX_SECONDS,
+        ..config()
+    });
     let (rng, mut seen, mut index) =
-        (&mut rng(seed), Seen::default(), twin.shard.counters()["index_bytes"]);
+        (&mut rng(seed), Seen::default(), twin.shard.statistics().memory.index_bytes);
     for (step, (puts, deletes)) in
         PHASES.into_iter().flat_map(|phase| (0..steps).map(move |step| (step, phase)))
     {
@@ -86,7 +91,7 @@ fn run(scenario: Scenario, seed: u64) -> Seen {
 }
 
 fn len(id: u32, large: f64, rng: &mut Rng) -> usize {
-    let limit = if twin::is_pair(id) { MAX_PAIR_VALUE } else { 65_400 };
+    let limit = if twin::is_redis(id) { MAX_REDIS_VALUE } else { 65_400 };
     match rng.random_range(0..10) {
         _ if rng.random_bool(large) => (limit >> rng.random_range(0..6)) - rng.random_range(0..300),
         0 => rng.random_range(0..300),

@@ -3,8 +3,8 @@
 use std::collections::{HashMap, HashSet};
 
 use pith_cache::protocol::dns::{NameBuf, Parser};
-use pith_cache::protocol::{Counters, GetOptions, Key};
-use pith_cache::{Config, DATABASES, PairKey, Shard, Stored, Verdict};
+use pith_cache::protocol::{Counters, Generation, GetOptions, Key};
+use pith_cache::{Config, DATABASES, RedisKey, Shard, StoredEntry, Verdict};
 
 use crate::support::*;
 
@@ -23,7 +23,7 @@ pub struct Twin {
 struct Value {
     version: u32,
     len: usize,
-    /// `None` for a pair without an expiry.
+    /// `None` for a Redis entry without an expiry.
     deadline: Option<u32>,
 }
 
@@ -35,7 +35,7 @@ struct Walk {
     staying: HashSet<u32>,
 }
 
-pub fn is_pair(id: u32) -> bool {
+pub fn is_redis(id: u32) -> bool {
     id.is_multiple_of(3)
 }
 
@@ -61,10 +61,16 @@ impl Twin {
         self.versions += 1;
         let value = Value { version: self.versions, len, deadline: self.deadline(id, lifetime) };
         let (shard, now) = (&mut self.shard, self.now);
-        if is_pair(id) {
-            let bytes = value.pair(id);
-            with_pair_key(id, |key| {
-                shard.set_pair(shard.prepare_pair(key), &bytes, value.deadline, now)
+        if is_redis(id) {
+            let bytes = value.redis_value(id);
+            with_redis_key(id, |key| {
+                shard.redis_set(
+                    shard.prepare_redis(key),
+                    &bytes,
+                    value.deadline,
+                    Generation::ANY,
+                    now,
+                )
             })
             .unwrap();
         } else {
@@ -79,11 +85,14 @@ impl Twin {
         let is_stale =
             held.is_some_and(|value| value.deadline.is_some_and(|deadline| deadline <= now));
         let want = held.filter(|_| allow_stale || !is_stale);
-        let is_found = if is_pair(id) {
-            let found = with_pair_key(id, |key| shard.get_pair(shard.prepare_pair(key), now));
+        let is_found = if is_redis(id) {
+            let found = with_redis_key(id, |key| shard.redis_get(shard.prepare_redis(key), now));
             found
                 .inspect(|&found| {
-                    assert!(want.is_some_and(|value| found == value.pair(id)), "pair {id}")
+                    assert!(
+                        want.is_some_and(|value| found.value == value.redis_value(id)),
+                        "Redis entry {id}"
+                    )
                 })
                 .is_some()
         } else {
@@ -105,8 +114,8 @@ impl Twin {
 
     pub fn delete(&mut self, id: u32) {
         let (is_held, shard, now) = (self.held(id).is_some(), &mut self.shard, self.now);
-        let existed = match is_pair(id) {
-            true => with_pair_key(id, |key| shard.delete_pair(shard.prepare_pair(key), now)),
+        let existed = match is_redis(id) {
+            true => with_redis_key(id, |key| shard.redis_delete(shard.prepare_redis(key), now)),
             false => with_key(id, |key| shard.delete(&key, now)),
         };
         self.agree(id, is_held, existed);
@@ -118,7 +127,7 @@ impl Twin {
         let (held, deadline) = (self.held(id), self.deadline(id, lifetime));
         let (shard, now) = (&mut self.shard, self.now);
         let existed =
-            with_pair_key(id, |key| shard.expire_pair(shard.prepare_pair(key), deadline, now));
+            with_redis_key(id, |key| shard.redis_expire(shard.prepare_redis(key), deadline, now));
         self.agree(id, held.is_some(), existed);
         self.map.entry(id).and_modify(|value| value.deadline = deadline);
     }
@@ -127,19 +136,19 @@ impl Twin {
     pub fn walk_on(&mut self) -> bool {
         let (mut parser, now) = (Parser::new(), self.now);
         let mut met = Vec::new();
-        let next = self.shard.walk(self.walk.cursor, now, |stored| {
+        let next = self.shard.scan(self.walk.cursor, now, |stored| {
             let id = match stored {
-                Stored::Pair { database, key, value, expires_at } => {
+                StoredEntry::Redis { database, key, value, expires_at, .. } => {
                     let id = u32::from_str_radix(str::from_utf8(key).unwrap(), 16).unwrap();
                     let want = self.map[&id];
                     assert_eq!(
                         (database, key, expires_at),
-                        (database_of(id), &pair_key(id)[..], want.deadline)
+                        (database_of(id), &redis_key(id)[..], want.deadline)
                     );
-                    assert!(value == want.pair(id), "pair {id}");
+                    assert!(value == want.redis_value(id), "Redis entry {id}");
                     id
                 }
-                Stored::Answer { namespace, message, as_of } => {
+                StoredEntry::Answer { namespace, message, as_of, .. } => {
                     let key = Key::of(&parser.parse(message).unwrap(), namespace).unwrap();
                     let id = id_of(key);
                     let want = self.map[&id];
@@ -177,7 +186,7 @@ impl Twin {
 
     /// Returns the bytes of the index.
     pub fn check_memory(&self, limit: usize) -> u64 {
-        let counters = self.shard.counters();
+        let counters = self.shard.statistics().counters();
         let used = counters["index_bytes"] + counters["segment_bytes"] + counters["idle_bytes"];
         assert!(
             used <= limit as u64 && counters["entry_bytes"] <= counters["segment_bytes"],
@@ -202,18 +211,18 @@ impl Twin {
         self.check_memory(usize::MAX);
         settle(&mut self.shard, self.now + 1000);
         settle(&mut self.shard, self.now + 2000);
-        let counters = self.shard.counters();
+        let counters = self.shard.statistics().counters();
         assert_eq!(["entries", "redis_entries", "entry_bytes"].map(|name| counters[name]), [0; 3]);
         counters
     }
 
     fn deadline(&self, id: u32, lifetime: u32) -> Option<u32> {
-        (!is_pair(id) || !lifetime.is_multiple_of(4)).then_some(self.now + lifetime)
+        (!is_redis(id) || !lifetime.is_multiple_of(4)).then_some(self.now + lifetime)
     }
 
     /// The value, unless it is past even being stale.
     fn held(&mut self, id: u32) -> Option<Value> {
-        let grace = if is_pair(id) { 0 } else { self.stale_for };
+        let grace = if is_redis(id) { 0 } else { self.stale_for };
         if self.map.get(&id)?.deadline.is_some_and(|deadline| deadline + grace <= self.now) {
             self.remove(id);
         }
@@ -246,7 +255,7 @@ impl Value {
     }
 
     /// Half of those that fit are messages as Unbound stores them.
-    fn pair(&self, id: u32) -> Vec<u8> {
+    fn redis_value(&self, id: u32) -> Vec<u8> {
         if self.version.is_multiple_of(2) || self.len > 65_400 {
             return self.data();
         }
@@ -267,11 +276,11 @@ fn id_of(key: Key<'_>) -> u32 {
     4 * number + key.namespace + u32::from(key.dnssec_ok)
 }
 
-fn with_pair_key<T>(id: u32, read: impl FnOnce(&PairKey<'_>) -> T) -> T {
-    read(&PairKey::new(database_of(id), &pair_key(id)))
+fn with_redis_key<T>(id: u32, read: impl FnOnce(&RedisKey<'_>) -> T) -> T {
+    read(&RedisKey::new(database_of(id), &redis_key(id)))
 }
 
-fn pair_key(id: u32) -> Vec<u8> {
+fn redis_key(id: u32) -> Vec<u8> {
     format!("{id:0width$X}", width = if id.is_multiple_of(5) { 64 } else { 1 }).into_bytes()
 }
 

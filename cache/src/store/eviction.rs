@@ -31,8 +31,12 @@ pub struct Reclaimer {
     pass: Option<Pass>,
     writes: u8,
     /// The next segment to check for expired entries, and when the next round of them may start.
-    sweep_id: usize,
-    sweep_after: u32,
+    expiry_id: usize,
+    expiry_after: u32,
+    /// The body of the entry that is moving between segments.
+    moving: Vec<u8>,
+    pub evictions: u64,
+    expirations: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -51,7 +55,7 @@ enum Job {
     /// Take a hit off each entry where it stands: too few would go to pay for moving the rest.
     Age,
     /// Remove the entries that are past their time.
-    Sweep,
+    Expire,
 }
 
 #[derive(Clone, Copy)]
@@ -63,8 +67,36 @@ enum Fate {
 }
 
 impl<C: Contents> Store<C> {
+    pub fn evictions(&self) -> u64 {
+        self.reclaimer.evictions
+    }
+
+    pub fn expirations(&self) -> u64 {
+        self.reclaimer.expirations
+    }
+
+    /// Whether an entry with these hits fits, or would push out only less popular ones.
+    #[inline]
+    pub fn has_room_for(&self, hits: u8) -> bool {
+        // Eviction starts at the next page, so stop one short of it.
+        self.pool.available() > LOW || hits > u8::from(self.is_main_full())
+    }
+
+    /// Removes an entry if it is past its time, and returns whether it was.
+    pub fn remove_if_gone(&mut self, place: Place, now: u32) -> bool {
+        let times = self.contents.times(self.entry(place));
+        if times.gone_at <= now {
+            let hash = self.hash_of(place);
+            self.misses.note_departure(hash, times.stale_at, now);
+            self.reclaimer.expirations += 1;
+            self.unindex(place, hash);
+            self.log.erase(place);
+        }
+        times.gone_at <= now
+    }
+
     /// Does the share of the upkeep that a write of `size` bytes owes, and refills the reserve.
-    #[inline(always)]
+    #[inline]
     pub(super) fn make_room(&mut self, size: usize, now: u32) {
         if self.pool.available() < LOW
             || self.log.wasteful(Waste::Much).is_some()
@@ -82,6 +114,7 @@ impl<C: Contents> Store<C> {
 
     /// Does a slice of background work, and returns whether more is waiting.
     pub fn upkeep(&mut self, now: u32) -> bool {
+        self.misses.upkeep(now);
         if self.index.wants_resize() && self.pool.available() >= RESERVE {
             self.index.resize_step(&mut self.pool);
             return true;
@@ -91,14 +124,14 @@ impl<C: Contents> Store<C> {
                 .reclaimer
                 .pass
                 .or_else(|| self.start_freeing(Waste::Some, now))
-                .or_else(|| self.start_sweep(now));
+                .or_else(|| self.start_expiry(now));
             pass.map(|pass| self.advance(pass, now)).is_some()
         })
     }
 
-    #[inline(always)]
+    #[inline]
     fn is_freeing(&self) -> bool {
-        self.reclaimer.pass.is_some_and(|pass| pass.job != Job::Sweep)
+        self.reclaimer.pass.is_some_and(|pass| pass.job != Job::Expire)
     }
 
     #[inline(never)]
@@ -127,12 +160,9 @@ impl<C: Contents> Store<C> {
 
     fn choose_victim(&mut self, now: u32) -> Option<(Job, usize)> {
         let is_urgent = self.pool.available() < URGENT;
-        loop {
-            let main_is_full = self.log.queue_len(Queue::MAIN) * 100
-                > self.log.segment_count() * (100 - PROBATION_PERCENT);
-            let Some(id) = self.probation_victim(now).filter(|_| is_urgent || !main_is_full) else {
-                break;
-            };
+        while (is_urgent || !self.is_main_full())
+            && let Some(id) = self.probation_victim(now)
+        {
             if !self.is_mostly_hot(id) {
                 return Some((Job::Evict { min_hits: 1 }, id));
             }
@@ -156,27 +186,31 @@ impl<C: Contents> Store<C> {
             .map(|(_, id)| id)
     }
 
+    fn is_main_full(&self) -> bool {
+        self.log.queue_len(Queue::MAIN) * 100 > self.log.segment_count() * (100 - PROBATION_PERCENT)
+    }
+
     fn is_mostly_hot(&self, id: usize) -> bool {
         let segment = self.log.segment(id);
         segment.hot > segment.used / 8 * 7
     }
 
-    fn start_sweep(&mut self, now: u32) -> Option<Pass> {
-        let Reclaimer { sweep_id, sweep_after, .. } = &mut self.reclaimer;
-        if now < *sweep_after {
+    fn start_expiry(&mut self, now: u32) -> Option<Pass> {
+        let Reclaimer { expiry_id, expiry_after, .. } = &mut self.reclaimer;
+        if now < *expiry_after {
             return None;
         }
         let slots = self.log.slots();
-        let due = (*sweep_id..slots.len())
+        let due = (*expiry_id..slots.len())
             .find(|&id| slots[id].as_ref().is_some_and(|segment| segment.times.gone_at <= now));
         let Some(id) = due else {
-            // A larger log is swept less often, so sweeping takes the same small share of the core.
-            (*sweep_id, *sweep_after) = (0, now + 1 + slots.len() as u32 / 256);
+            // A larger log is checked less often, so checking takes the same small share of the core.
+            (*expiry_id, *expiry_after) = (0, now + 1 + slots.len() as u32 / 256);
             return None;
         };
-        *sweep_id = id + 1;
+        *expiry_id = id + 1;
         self.log.segment_mut(id).times.gone_at = NEVER;
-        Some(Pass { job: Job::Sweep, id, at: 0 })
+        Some(Pass { job: Job::Expire, id, at: 0 })
     }
 
     /// Handles the pass's next group of entries, and returns how many bytes it went over.
@@ -186,7 +220,7 @@ impl<C: Contents> Store<C> {
         let (mut len, mut gone_at) = (0, NEVER);
         while len < GROUP && self.log.segment(pass.id).live > 0 {
             let Some((place, entry)) = self.log.next_entry(pass.id, &mut pass.at) else { break };
-            let times = self.contents.times(entry.body, entry.meta.deadline);
+            let times = self.contents.times(entry);
             let fate = match times.gone_at <= now {
                 true => Fate::Expired,
                 false => pass.job.fate(queue, entry.meta.hits, times.stale_at <= now),
@@ -195,9 +229,12 @@ impl<C: Contents> Store<C> {
             if let Fate::Stays { .. } = fate {
                 gone_at = gone_at.min(times.gone_at);
             } else {
-                hash = self.contents.hash(entry.body);
+                hash = self.contents.hash(entry);
                 self.index.prefetch(hash);
                 self.ghosts.prefetch(hash);
+            }
+            if let Fate::Expired | Fate::Evicted = fate {
+                self.misses.note_departure(hash, times.stale_at, now);
             }
             group[len] = (place, hash, fate);
             len += 1;
@@ -211,18 +248,16 @@ impl<C: Contents> Store<C> {
                 Fate::Stays { hits } => self.log.set_hits(place, hits),
                 Fate::Moves { hits } => self.move_entry(place, hash, hits, target, now),
                 Fate::Expired | Fate::Evicted => {
-                    *if let Fate::Expired = fate {
-                        &mut self.expirations
-                    } else {
-                        &mut self.evictions
-                    } += 1;
+                    match fate {
+                        Fate::Expired => self.reclaimer.expirations += 1,
+                        _ => self.reclaimer.evictions += 1,
+                    }
                     if matches!(fate, Fate::Evicted) && queue != Queue::MAIN {
                         self.ghosts.add(hash);
                     }
-                    self.contents.removed(self.log.entry(place).body);
-                    self.index.update(hash, place, None);
+                    self.unindex(place, hash);
                     // A segment that is about to be freed is never read before `pass.at` again.
-                    if matches!(pass.job, Job::Age | Job::Sweep) {
+                    if matches!(pass.job, Job::Age | Job::Expire) {
                         self.log.erase(place);
                     }
                 }
@@ -234,7 +269,7 @@ impl<C: Contents> Store<C> {
             _ if len == GROUP => {}
             Job::Evict { .. } | Job::Compact => self.log.free(pass.id, &mut self.pool),
             Job::Age => self.log.enqueue(pass.id, Queue::MAIN),
-            Job::Sweep => {}
+            Job::Expire => {}
         }
         pass.at - start
     }
@@ -242,10 +277,10 @@ impl<C: Contents> Store<C> {
     fn move_entry(&mut self, old: Place, hash: u64, hits: u8, queue: Queue, now: u32) {
         let entry = self.log.entry(old);
         let meta = Meta { hits, ..entry.meta };
-        let times = self.contents.times(entry.body, meta.deadline);
-        self.moving.clear();
-        self.moving.extend_from_slice(entry.body);
-        let new = self.log.append(queue, &self.moving, meta, times, now, &mut self.pool);
+        let times = self.contents.times(entry);
+        self.reclaimer.moving.clear();
+        self.reclaimer.moving.extend_from_slice(entry.body);
+        let new = self.log.append(queue, &self.reclaimer.moving, meta, times, now, &mut self.pool);
         self.index.update(hash, old, Some(new));
     }
 }
@@ -265,7 +300,7 @@ impl Job {
             Self::Evict { .. } => Fate::Moves { hits: left },
             Self::Compact => Fate::Moves { hits },
             Self::Age => Fate::Stays { hits: left },
-            Self::Sweep => Fate::Stays { hits },
+            Self::Expire => Fate::Stays { hits },
         }
     }
 }

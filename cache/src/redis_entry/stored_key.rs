@@ -1,0 +1,85 @@
+//! Hashes Redis keys, and reads them back from entries. A derived key is computed again.
+
+use pith_protocol::dns::{Name, Question};
+
+use super::key::{CompactKey, Form, RedisKey};
+use super::unbound::{Digest, key_digest, to_upper_hex};
+use super::value::MessageFields;
+use crate::entry_kind::is_redis;
+use crate::hashing::KeyHasher;
+use crate::pack::{self, Buffer, Reader, Symbols, Ticket, Writer};
+use crate::store::{Entry, Probe};
+
+/// A Redis key with its hash, for the shard that [prepared](crate::Shard::prepare_redis) it.
+#[derive(Clone, Copy)]
+pub struct PreparedRedisKey<'a> {
+    pub(super) key: CompactKey<'a>,
+    pub(crate) probe: Probe,
+    /// The value, if a batch has packed it ahead of its turn.
+    pub(crate) ticket: Option<Ticket<'a>>,
+}
+
+pub struct RedisKeys {
+    hasher: KeyHasher,
+    symbols: &'static Symbols,
+    unbound_secret: &'static [u8],
+    /// The question name and the digest of the derived key that is being read.
+    name: Box<Buffer>,
+    digest: Digest,
+}
+
+impl RedisKeys {
+    pub fn new(hasher: KeyHasher, unbound_secret: &'static [u8]) -> Self {
+        let (symbols, name) = (Symbols::built_in(), pack::buffer());
+        Self { hasher, symbols, unbound_secret, name, digest: Digest::default() }
+    }
+
+    pub fn duplicate(&self) -> Self {
+        Self::new(self.hasher.clone(), self.unbound_secret)
+    }
+
+    #[inline]
+    pub fn prepare<'a>(&self, key: &'a RedisKey<'_>) -> PreparedRedisKey<'a> {
+        let key = key.compact();
+        let probe = Probe::new(self.hasher.hash(key.bytes, key.tag.into()));
+        PreparedRedisKey { key, probe, ticket: None }
+    }
+
+    #[inline]
+    pub fn is_entry_of(&mut self, entry: Entry<'_>, key: &PreparedRedisKey<'_>) -> bool {
+        is_redis(entry.body) && self.read(entry) == key.key
+    }
+
+    /// The hash that an entry was stored under.
+    #[inline]
+    pub fn hash_of(&mut self, entry: Entry<'_>) -> u64 {
+        let hasher = self.hasher.clone();
+        let key = self.read(entry);
+        hasher.hash(key.bytes, key.tag.into())
+    }
+
+    /// An entry's key as its client spelled it.
+    pub fn spell<'a>(&'a mut self, entry: Entry<'a>, hex: &'a mut [u8; 64]) -> &'a [u8] {
+        let key = self.read(entry);
+        if !key.is_digest() {
+            return key.bytes;
+        }
+        to_upper_hex(key.bytes, hex);
+        hex
+    }
+
+    #[inline]
+    fn read<'a>(&'a mut self, entry: Entry<'a>) -> CompactKey<'a> {
+        let mut packed = Reader(entry.body);
+        let key = CompactKey::read(&mut packed);
+        if Form::of(entry.body) != Form::WithDerivedKey {
+            return key;
+        }
+        let MessageFields { qtype, qclass, .. } = MessageFields::read(&mut packed, true);
+        let mut name = Writer::new(&mut self.name, 0);
+        self.symbols.unpack(&mut packed, &mut name);
+        let name = Name::new(name.finish()).expect("it was a name when it was packed");
+        self.digest = key_digest(Question { name, qtype, qclass }, self.unbound_secret);
+        CompactKey { bytes: &self.digest, ..key }
+    }
+}
