@@ -167,6 +167,10 @@ impl<'a> Body<'a> {
         std::mem::take(&mut self.0)
     }
 
+    pub fn text(&mut self, len: usize) -> Result<&'a str, FrameError> {
+        str::from_utf8(self.take(len)?).map_err(|_| FrameError::BadText)
+    }
+
     /// Passes `value` on if the whole body has been read.
     #[inline]
     pub fn finish<T>(self, value: T) -> Result<T, FrameError> {

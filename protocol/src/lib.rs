@@ -9,7 +9,9 @@ pub mod frame;
 mod generation;
 mod key;
 pub mod message_file;
+mod node;
 mod purge;
+mod redis_entry;
 mod refusal;
 mod reply;
 mod request;
@@ -19,9 +21,11 @@ mod subnet;
 
 pub use generation::Generation;
 pub use key::{Key, KeyBuf};
+pub use node::NodeInfo;
 pub use purge::{
-    Purge, PurgeBuf, PurgeId, PurgeIndex, PurgeLog, PurgeRecord, PurgeRecordBuf, Purged,
+    Purge, PurgeBuf, PurgeId, PurgeIndex, PurgeLog, PurgePage, PurgeRecord, PurgeRecordBuf, Purged,
 };
+pub use redis_entry::{RedisKey, Value};
 pub use refusal::Refusal;
 pub use reply::{Advice, ErrorCode, Lookup, Reply};
 pub use request::{GetOptions, Hello, LeaseId, Release, Request};

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use crate::frame::{self, Body, Frame, FrameError};
-use crate::{Generation, LeaseId, Purged, Refusal, Stats};
+use crate::{Generation, LeaseId, NodeInfo, PurgePage, Purged, Refusal, Stats, Value};
 
 const WELCOME: u8 = 0x81;
 const DONE: u8 = 0x82;
@@ -15,6 +15,9 @@ const DELETED: u8 = 0x87;
 const STATS: u8 = 0x88;
 const PURGED: u8 = 0x89;
 const ENTRIES: u8 = 0x8A;
+const NODE: u8 = 0x8B;
+const PURGES: u8 = 0x8C;
+const VALUE: u8 = 0x8D;
 const ERROR: u8 = 0xFF;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,7 +26,7 @@ pub enum Reply<'a> {
         shards: u16,
         shard: u16,
     },
-    /// Answers a ping, a release, a snapshot, or a put that was stored.
+    /// Answers a ping, a release, a snapshot, a purge that is not waited for, or any store.
     Done,
     Lookup(Lookup<&'a [u8]>),
     /// A second reply to a get that was advised to wait: the lease has ended, so look again.
@@ -39,6 +42,10 @@ pub enum Reply<'a> {
         cursor: u64,
         messages: &'a [u8],
     },
+    Node(NodeInfo<&'a str>),
+    Purges(PurgePage<'a>),
+    /// A Redis entry, or `None` if there is none.
+    Value(Option<Value<&'a [u8]>>),
     Error {
         code: ErrorCode,
         text: Cow<'a, str>,
@@ -203,6 +210,9 @@ impl<'a> Reply<'a> {
             STATS => Self::Stats(Box::new(Stats::read(body.rest())?)),
             PURGED => Self::Purged(Purged { removed: body.u64()?, opaque: body.u64()? }),
             ENTRIES => Self::Entries { cursor: body.u64()?, messages: body.rest() },
+            NODE => Self::Node(NodeInfo::read(&mut body)?),
+            PURGES => Self::Purges(PurgePage::read(&mut body)?),
+            VALUE => Self::Value(Value::read(&mut body)?),
             ERROR => Self::Error {
                 code: body.choice("error code", 1, &ErrorCode::ALL)?,
                 text: String::from_utf8_lossy(body.rest()),
@@ -245,6 +255,18 @@ impl<'a> Reply<'a> {
                 out.extend(cursor.to_be_bytes());
                 out.extend_from_slice(messages);
                 ENTRIES
+            }
+            Self::Node(info) => {
+                info.write(out);
+                NODE
+            }
+            Self::Purges(page) => {
+                page.write(out);
+                PURGES
+            }
+            Self::Value(value) => {
+                value.inspect(|value| value.write(out));
+                VALUE
             }
             Self::Error { code, text } => {
                 out.push(*code as u8);

@@ -3,7 +3,7 @@
 use std::num::NonZeroU32;
 
 use crate::frame::{self, Body, Frame, FrameError};
-use crate::{Generation, Key, Purge, VERSION};
+use crate::{Generation, Key, Purge, PurgeRecord, RedisKey, VERSION};
 
 const HELLO: u8 = 0x01;
 const PING: u8 = 0x02;
@@ -15,6 +15,14 @@ const STATS: u8 = 0x07;
 const PURGE: u8 = 0x08;
 const EXPORT: u8 = 0x09;
 const SNAPSHOT: u8 = 0x0A;
+const DESCRIBE: u8 = 0x0B;
+const STORE: u8 = 0x0C;
+const GET_COPY: u8 = 0x0D;
+const APPLY_PURGE: u8 = 0x0E;
+const FOLLOW_PURGES: u8 = 0x0F;
+const GET_VALUE: u8 = 0x10;
+const SET_VALUE: u8 = 0x11;
+const DELETE_VALUE: u8 = 0x12;
 
 const MAGIC: &[u8] = b"pith";
 const ALLOW_STALE: u8 = 1;
@@ -53,6 +61,43 @@ pub enum Request<'a> {
         cursor: u64,
     },
     Snapshot,
+    Describe,
+    /// A put whose TTLs count from `as_of` on the node's clock, however late it arrives.
+    Store {
+        key: Key<'a>,
+        generation: Generation,
+        as_of: u32,
+        message: &'a [u8],
+    },
+    /// A get at a name's second home. It accepts a stale answer, takes no lease and counts as
+    /// neither a hit nor a miss, but the entry counts as used.
+    GetCopy {
+        key: Key<'a>,
+    },
+    /// With `wait`, the reply comes once the purge is on disk and its entries are removed.
+    ApplyPurge {
+        record: PurgeRecord<'a>,
+        wait: bool,
+    },
+    /// Asks for the log's records after a generation. If there are none, the reply waits for one.
+    FollowPurges {
+        after: Generation,
+    },
+    /// `is_copy` makes it count as [`GetCopy`](Self::GetCopy) does.
+    GetValue {
+        key: RedisKey<'a>,
+        is_copy: bool,
+    },
+    /// `expires_at` is on the node's clock.
+    SetValue {
+        key: RedisKey<'a>,
+        generation: Generation,
+        expires_at: Option<NonZeroU32>,
+        value: &'a [u8],
+    },
+    DeleteValue {
+        key: RedisKey<'a>,
+    },
 }
 
 /// A connection's first request.
@@ -61,6 +106,11 @@ pub struct Hello<'a> {
     /// The shard whose core should serve the connection, modulo the node's shard count.
     pub shard: u16,
     pub token: &'a [u8],
+}
+
+impl Hello<'_> {
+    /// Asking for this shard also asks for one of the places that a full node keeps for operators.
+    pub const OPERATOR_SHARD: u16 = u16::MAX;
 }
 
 /// Leaves the token out, so that it cannot reach a log.
@@ -120,6 +170,11 @@ impl<'a> Request<'a> {
                 let key = Key::read(&mut body)?;
                 Ok(take(Self::Put { generation, key, message: body.0 }))
             }
+            STORE => {
+                let (generation, as_of) = (Generation(body.u64()?), body.u32()?);
+                let key = Key::read(&mut body)?;
+                Ok(take(Self::Store { key, generation, as_of, message: body.0 }))
+            }
             opcode => Self::read_rare(opcode, Body(frame.body)).map(take),
         }
     }
@@ -148,6 +203,24 @@ impl<'a> Request<'a> {
             PURGE => Self::Purge(Purge::read(body)?),
             EXPORT => Self::Export { namespace: body.u32()?, cursor: body.u64()? },
             SNAPSHOT => Self::Snapshot,
+            DESCRIBE => Self::Describe,
+            GET_COPY => Self::GetCopy { key: Key::read(body)? },
+            APPLY_PURGE => {
+                let wait = body.flags("wait", 1)? != 0;
+                Self::ApplyPurge { wait, record: PurgeRecord::new(body.rest())? }
+            }
+            FOLLOW_PURGES => Self::FollowPurges { after: Generation(body.u64()?) },
+            GET_VALUE => {
+                let is_copy = body.flags("copy", 1)? != 0;
+                Self::GetValue { is_copy, key: RedisKey::read(body)? }
+            }
+            SET_VALUE => {
+                let (generation, expires_at) =
+                    (Generation(body.u64()?), NonZeroU32::new(body.u32()?));
+                let key = RedisKey::read(body)?;
+                Self::SetValue { key, generation, expires_at, value: body.rest() }
+            }
+            DELETE_VALUE => Self::DeleteValue { key: RedisKey::read(body)? },
             opcode => return Err(FrameError::UnknownOpcode { opcode }),
         };
         whole.finish(request)
@@ -200,15 +273,54 @@ impl<'a> Request<'a> {
                 EXPORT
             }
             Self::Snapshot => SNAPSHOT,
+            Self::Describe => DESCRIBE,
+            Self::Store { ref key, generation, as_of, message } => {
+                out.extend(generation.0.to_be_bytes());
+                out.extend(as_of.to_be_bytes());
+                key.write(out);
+                out.extend_from_slice(message);
+                STORE
+            }
+            Self::GetCopy { ref key } => {
+                key.write(out);
+                GET_COPY
+            }
+            Self::ApplyPurge { record, wait } => {
+                out.push(wait.into());
+                out.extend_from_slice(record.as_bytes());
+                APPLY_PURGE
+            }
+            Self::FollowPurges { after } => {
+                out.extend(after.0.to_be_bytes());
+                FOLLOW_PURGES
+            }
+            Self::GetValue { key, is_copy } => {
+                out.push(is_copy.into());
+                key.write(out);
+                GET_VALUE
+            }
+            Self::SetValue { key, generation, expires_at, value } => {
+                out.extend(generation.0.to_be_bytes());
+                out.extend(expires_at.map_or(0, NonZeroU32::get).to_be_bytes());
+                key.write(out);
+                out.extend_from_slice(value);
+                SET_VALUE
+            }
+            Self::DeleteValue { key } => {
+                key.write(out);
+                DELETE_VALUE
+            }
         });
     }
 
-    /// The key that routes the request, if it concerns one entry.
+    /// The key that routes the request, if it concerns one answer.
     #[inline]
     pub fn key(&self) -> Option<&Key<'a>> {
         match self {
             Self::Get { key, .. }
             | Self::Put { key, .. }
+            | Self::Store { key, .. }
+            | Self::GetCopy { key }
             | Self::Delete { key }
             | Self::Release { key, .. } => Some(key),
             _ => None,

@@ -44,13 +44,24 @@ fn every_example_is_what_the_code_reads_and_writes() {
     let subnet = "192.0.2.0/24".parse().ok();
     let mut examples = examples();
 
+    let zone = Purge::Zone(Name::new(b"\x04test\0").unwrap());
+    let record = PurgeRecordBuf::new(PurgeId { unix_millis: 1000, random: 7 }, "op", zone);
+    let record = record.as_record();
+    let redis_key = RedisKey { database: 1, bytes: b"k" };
+    let expires_at = NonZeroU32::new(1300);
+
     let requests = [
+        ("store", Request::Store { key, generation, as_of: 1000, message: &message }),
+        ("apply", Request::ApplyPurge { record, wait: true }),
+        ("follow", Request::FollowPurges { after: generation }),
+        ("get-value", Request::GetValue { key: redis_key, is_copy: false }),
+        ("set-value", Request::SetValue { key: redis_key, generation, expires_at, value: b"v" }),
         ("hello", Request::Hello(Hello { shard: 3, token: b"hi" })),
         ("get", Request::Get { key, options: GetOptions { allow_stale: false, want_lease: true } }),
         ("put", Request::Put { key, generation, message: &message }),
         ("delete", Request::Delete { key: Key { namespace: 7, dnssec_ok: true, subnet, ..key } }),
         ("release", Request::Release { key, lease, reason: Release::Failed }),
-        ("purge", Request::Purge(Purge::Zone(Name::new(b"\x04test\0").unwrap()))),
+        ("purge", Request::Purge(zone)),
     ];
     for (name, request) in requests {
         let (documented, mut written) = (examples.remove(name).unwrap(), Vec::new());
@@ -60,7 +71,20 @@ fn every_example_is_what_the_code_reads_and_writes() {
     }
 
     let shards = vec![Counters::from([("hits".into(), 3)])];
+    let mut log = PurgeLog::new(generation);
+    log.insert(record);
+    let info = NodeInfo {
+        name: Some("n1"),
+        incarnation: 2,
+        unix_millis: 1000,
+        max_ttl: 300,
+        connections: 3,
+        max_connections: 4,
+    };
     let replies = [
+        ("node", Reply::Node(info)),
+        ("purges", Reply::Purges(PurgePage::of(&log, generation, 1000))),
+        ("value", Reply::Value(Some(Value { bytes: b"v", seconds_left: Some(300) }))),
         ("welcome", Reply::Welcome { shards: 2, shard: 1 }),
         (
             "miss",
@@ -115,7 +139,7 @@ fn lengths_are_5_to_the_limit() {
 #[test]
 fn a_request_that_is_cut_or_padded_is_an_error() {
     let examples = examples();
-    for name in ["get", "delete", "release", "purge"] {
+    for name in ["get", "delete", "release", "purge", "follow", "get-value"] {
         let whole = frame(&examples[name]);
         for len in 0..whole.body.len() {
             assert!(

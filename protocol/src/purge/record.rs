@@ -45,7 +45,7 @@ impl<'a> PurgeRecord<'a> {
         body.take(HORIZON_AT)?;
         body.flags("horizon", 1)?;
         let author_len = body.u8()?;
-        str::from_utf8(body.take(author_len.into())?).map_err(|_| FrameError::BadText)?;
+        body.text(author_len.into())?;
         Purge::read(&mut body)?;
         while !body.0.is_empty() {
             Purge::read(&mut body)?;
