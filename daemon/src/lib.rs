@@ -6,7 +6,9 @@ mod logging;
 pub mod monitor;
 pub mod process;
 mod reload;
+mod secrets;
 
 pub use latency::Latency;
 pub use logging::Logging;
 pub use reload::Reloads;
+pub use secrets::{HANDSHAKE_DEADLINE, Secrets};

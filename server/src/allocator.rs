@@ -180,17 +180,21 @@ fn jemalloc_usage() -> tikv_jemalloc_ctl::Result<Usage> {
     })
 }
 
+/// Only glibc keeps statistics, and only from version 2.33. So the function is looked up here, and
+/// the program still starts on an older system.
 #[cfg(target_env = "gnu")]
 fn system_usage() -> Usage {
-    // SAFETY: the call has no preconditions.
-    let info = unsafe { libc::mallinfo2() };
+    type Mallinfo2 = extern "C" fn() -> libc::mallinfo2;
+    // SAFETY: the name is a C string. The result is null, or glibc's function of this signature.
+    let mallinfo2: Option<Mallinfo2> =
+        unsafe { std::mem::transmute(libc::dlsym(libc::RTLD_DEFAULT, c"mallinfo2".as_ptr())) };
+    let Some(info) = mallinfo2.map(|call| call()) else { return Usage::default() };
     Usage {
         allocated: (info.uordblks + info.hblkhd) as u64,
         resident: (info.arena + info.hblkhd) as u64,
     }
 }
 
-/// Only glibc keeps statistics.
 #[cfg(not(target_env = "gnu"))]
 fn system_usage() -> Usage {
     Usage::default()

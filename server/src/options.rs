@@ -1,5 +1,6 @@
 //! The flags of `pithd`.
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -7,23 +8,27 @@ use bytesize::ByteSize;
 use clap::Parser;
 use pith_daemon::Logging;
 use pith_daemon::process::{Cpus, parse_cpus};
-use pith_settings::parse;
+use pith_settings::parse::{self, Socket};
 
 use crate::allocator::Allocator;
-use crate::{metrics, redis, snapshot};
+
+const LONGEST_POLL: Duration = Duration::from_millis(10);
 
 /// The server of pith, a shared cache tier for DNS resolvers.
 #[derive(Parser, Debug)]
 #[command(name = "pithd", version)]
 pub struct Options {
-    /// Where to serve the native protocol
-    #[arg(long, default_value = pith_protocol::DEFAULT_ADDRESS, value_name = "ADDR")]
-    pub listen: String,
+    /// Where to serve the native protocol: HOST:PORT, or a Unix socket's path
+    #[arg(long, default_value = pith_protocol::DEFAULT_ADDRESS, value_name = "ADDR|PATH", value_parser = parse::socket(7484))]
+    pub listen: Socket,
+
+    /// Where to serve Redis clients, such as Unbound's cachedb: HOST:PORT, or a Unix socket's path
+    #[arg(long, value_name = "ADDR|PATH", value_parser = parse::socket(6379))]
+    pub redis_listen: Option<Socket>,
 
     /// The name that clients route by, so that the node keeps its entries at a new address. Each
     /// node needs its own [default: the node is known by its address]
     #[arg(long, value_name = "NAME", value_parser = parse::node_name)]
-    #[allow(dead_code)]
     pub node_name: Option<String>,
 
     /// The limit for the whole process [default: 1GiB, or 80% of a smaller cgroup limit]
@@ -37,6 +42,11 @@ pub struct Options {
     /// The CPUs to pin the shards to, such as 0-3,8 [default: all that the process may use]
     #[arg(long, value_name = "LIST", value_parser = parse_cpus)]
     pub cpus: Option<Cpus>,
+
+    /// While requests follow each other within this time, a core waits for the next without
+    /// sleeping. 0 turns that off [default: 150us on a CPU that nothing else uses, with no quota]
+    #[arg(long, value_name = "TIME", value_parser = parse::duration_in(Duration::ZERO..=LONGEST_POLL))]
+    pub busy_poll: Option<Duration>,
 
     /// The global allocator
     #[arg(long, value_enum, default_value_t)]
@@ -54,11 +64,26 @@ pub struct Options {
     #[arg(long, value_name = "N", value_parser = parse::count_in(1..=u32::MAX))]
     pub max_connections: Option<u32>,
 
+    /// A file with Unbound's secret-seed, if that is not the default, so that its entries are
+    /// stored compactly
+    #[arg(long, value_name = "FILE")]
+    pub unbound_secret_file: Option<PathBuf>,
+
+    /// Test the settings and the files that they name, and exit without serving
+    #[arg(long)]
+    pub check: bool,
+
     /// One token that native clients must present, or two on two lines. SIGHUP reads it again
     #[arg(long, value_name = "FILE", help_heading = "Access")]
     pub token_file: Option<PathBuf>,
 
-    /// The certificate chain, in PEM. With it, the native protocol is served over TLS only
+    /// One password that Redis clients must present, or two on two lines. Without --redis-tls it
+    /// travels in clear, so do not reuse the token. SIGHUP reads it again
+    #[arg(long, value_name = "FILE", help_heading = "Access")]
+    pub redis_password_file: Option<PathBuf>,
+
+    /// The certificate chain, in PEM. With it, the native protocol is served over TLS only. SIGHUP
+    /// reads it again
     #[arg(long, value_name = "FILE", help_heading = "Access")]
     pub tls_cert: Option<PathBuf>,
 
@@ -66,32 +91,26 @@ pub struct Options {
     #[arg(long, value_name = "FILE", help_heading = "Access")]
     pub tls_key: Option<PathBuf>,
 
+    /// Serve Redis clients over TLS only, with the same certificate
+    #[arg(long, help_heading = "Access")]
+    pub redis_tls: bool,
+
     /// Listen beyond loopback without a token or password. Whoever can connect can change any answer
     #[arg(long, help_heading = "Access")]
     pub trusted_network: bool,
 
-    /// A file with Unbound's secret-seed, if that is not the default, so that its entries are
-    /// stored compactly
-    #[arg(long, value_name = "FILE")]
-    #[allow(dead_code)]
-    pub unbound_secret_file: Option<PathBuf>,
+    /// Load this file at start, and save to it at an interval, on `pith snapshot` and on shutdown
+    #[arg(long, value_name = "FILE", help_heading = "Warm restarts")]
+    pub snapshot: Option<PathBuf>,
 
-    /// Test the settings and the files that they name, and exit without serving
-    #[arg(long)]
-    #[allow(dead_code)]
-    pub check: bool,
+    /// The pause between saves. With 0, there are no timed saves
+    #[arg(long, default_value = "5m", value_name = "TIME", value_parser = parse::duration, help_heading = "Warm restarts")]
+    pub snapshot_interval: Duration,
 
-    #[command(flatten)]
-    pub redis: redis::RedisOptions,
-
-    #[command(flatten)]
-    pub snapshot: snapshot::SnapshotOptions,
-
-    #[command(flatten)]
-    pub metrics: metrics::MetricsOptions,
+    /// Where to serve /metrics, /health and /ready over HTTP. They show no names, and ask for no token
+    #[arg(long, value_name = "ADDR", value_parser = parse::listen(9484), help_heading = "Monitoring")]
+    pub metrics_listen: Option<SocketAddr>,
 
     #[command(flatten)]
     pub logging: Logging,
 }
-
-pub use parse::duration as parse_time;

@@ -7,6 +7,7 @@ use bytesize::ByteSize;
 use pith_cache::Config;
 use pith_daemon::process::{self, Cpus};
 
+use crate::control::snapshot;
 use crate::options::Options;
 
 const DEFAULT_MEMORY: u64 = 1 << 30;
@@ -21,6 +22,10 @@ const TLS_BYTES: usize = 16 << 10;
 /// Room for a few of the largest requests and replies.
 const MIN_BACKLOG: usize = 1 << 20;
 
+/// A little longer than a blocking client takes to wake up and send its next request.
+const DEFAULT_POLL: Duration = Duration::from_micros(150);
+
+#[derive(Clone)]
 pub struct Sizing {
     pub memory: usize,
     pub shards: usize,
@@ -30,6 +35,16 @@ pub struct Sizing {
     pub max_connections: usize,
     /// What the connections of one core may hold between them, in unfinished requests and replies.
     pub backlog: usize,
+    pub busy_poll: Polling,
+}
+
+/// When a core waits for requests without sleeping.
+#[derive(Clone, Copy)]
+pub struct Polling {
+    /// How long after a request. It is 0 for never.
+    pub window: Duration,
+    /// Stop while other threads want the core's CPU.
+    pub only_on_own_cpu: bool,
 }
 
 impl Sizing {
@@ -44,7 +59,8 @@ impl Sizing {
             .max_connections
             .map_or((memory / 32 / each).clamp(128, 10_000), |count| count as usize);
         let backlog = (memory / 64 / shards).clamp(MIN_BACKLOG, 64 << 20);
-        let program = PROGRAM_BYTES + options.snapshot.buffer_bytes();
+        let snapshots = options.snapshot.as_ref().map_or(0, |_| snapshot::format::BUFFER_BYTES);
+        let program = PROGRAM_BYTES + snapshots;
         let overhead = program + max_connections * each + shards * (CORE_BYTES + backlog);
         let least = overhead + shards * Config::MIN_MEMORY;
         ensure!(
@@ -58,7 +74,15 @@ impl Sizing {
         let (max_ttl, stale_for) = (seconds(options.max_ttl), seconds(options.stale_for));
         let shard = Config { max_ttl, stale_for, ..Config::new((memory - overhead) / shards) };
         shard.check().context("check --memory, --max-ttl and --stale-for")?;
-        Ok(Self { memory, shards, cpus, shard, max_connections, backlog })
+
+        let has_own_cpus =
+            cpus.as_ref().is_some_and(|cpus| shards <= cpus.len()) && !process::has_cpu_quota();
+        let default_window = if has_own_cpus { DEFAULT_POLL } else { Duration::ZERO };
+        let busy_poll = Polling {
+            window: options.busy_poll.unwrap_or(default_window),
+            only_on_own_cpu: options.busy_poll.is_none(),
+        };
+        Ok(Self { memory, shards, cpus, shard, max_connections, backlog, busy_poll })
     }
 }
 

@@ -6,6 +6,7 @@ mod metrics;
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
+use std::fmt::Display;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -19,7 +20,7 @@ use hyper::{Method, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 pub use metrics::{Labels, Metrics};
 use prometheus_client::encoding::prometheus_text;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::{TcpListener, TcpStream, ToSocketAddrs};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
@@ -43,10 +44,16 @@ pub trait Monitored: Send + Sync + 'static {
 
 pub struct Monitor(TcpListener);
 
+impl From<TcpListener> for Monitor {
+    fn from(listener: TcpListener) -> Self {
+        Self(listener)
+    }
+}
+
 impl Monitor {
-    pub async fn bind(address: &str) -> anyhow::Result<Self> {
-        let socket = TcpListener::bind(address).await;
-        socket.map(Self).with_context(|| format!("cannot listen on {address:?}"))
+    pub async fn bind(address: impl ToSocketAddrs + Display) -> anyhow::Result<Self> {
+        let socket = TcpListener::bind(&address).await;
+        socket.map(Self).with_context(|| format!("cannot listen on {:?}", address.to_string()))
     }
 
     pub fn address(&self) -> io::Result<SocketAddr> {

@@ -83,11 +83,11 @@ fn a_damaged_journal_lets_nothing_load() {
 
 #[test]
 fn other_files_are_never_overwritten() {
-    let newer = [&FIXTURE[..11], &[2], &FIXTURE[12..]].concat();
+    let newer = [&FIXTURE[..11], &[3], &FIXTURE[12..]].concat();
     let cases: [(_, &[u8], _); 4] = [
         ("", b"REDIS0011 and so on", "not a pith snapshot"),
         ("", b"pith", "not a pith snapshot"),
-        ("", &newer, "format version 2"),
+        ("", &newer, "format version 3"),
         (".journal", b"Monday", "not a journal"),
     ];
     for (suffix, bytes, message) in cases {
