@@ -1,210 +1,100 @@
-//! The calls that concern one entry.
+//! The handle to the tier, and what it tells about the nodes.
 
-use std::collections::VecDeque;
 use std::net::SocketAddr;
-use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::sync::Arc;
 
-use arc_swap::ArcSwap;
-use bytes::Bytes;
 use futures_util::future::join_all;
-use pith_protocol::dns::MAX_MESSAGE;
-use pith_protocol::route::Route;
-use pith_protocol::{Generation, GetOptions, Key, Lookup, Refusal, Reply, Request};
+use pith_protocol::Request;
 
-use crate::calls::Call;
-use crate::topology::Topology;
-use crate::wire::unexpected;
-use crate::{Config, Error};
-
-/// An explicit batch has this many calls, or bytes, under way, so that each meets its deadline.
-const WINDOW: usize = 512;
-const WINDOW_BYTES: usize = 1 << 20;
-
-/// How soon a name that has never resolved is tried again.
-const RESOLVE_RETRY: Duration = Duration::from_secs(1);
+use crate::address::NodeAddress;
+use crate::config::Config;
+use crate::connection::Calls;
+use crate::error::Error;
+use crate::policy::Mirror;
+use crate::routes::Router;
+use crate::tier::{NodeState, Tier};
 
 /// A handle to the tier. Its connections run on the runtime that made it, until the last clone is dropped.
 #[derive(Clone)]
-pub struct Client(pub(crate) Arc<Shared>);
-
-pub(crate) struct Shared {
-    pub config: Arc<Config>,
-    pub topology: ArcSwap<Topology>,
+pub struct Client {
+    pub(crate) router: Arc<Router>,
+    /// With two copies.
+    pub(crate) mirror: Option<Arc<Mirror>>,
 }
 
 impl Client {
-    /// Finds the nodes and greets each. A node that is down is no error: its calls fail until it is up.
+    /// Finds the nodes and reads their purge logs. A node that is down is no error: its names go to
+    /// the others until it is up.
     pub async fn connect(config: Config) -> Result<Self, Error> {
-        let config = Arc::new(config);
-        let topology = Arc::new(Topology::new(&config).await?);
-        let greetings = topology
-            .nodes
-            .iter()
-            .map(async |node| done(node.connection(Route(0))?.submit(&Request::Ping, None)).await);
-        join_all(greetings).await;
-        let shared = Arc::new(Shared { config, topology: ArcSwap::new(Arc::clone(&topology)) });
-        if topology.has_names() {
-            tokio::spawn(follow_names(Arc::downgrade(&shared)));
-        }
-        Ok(Self(shared))
+        config.check()?;
+        Ok(Self::on(Router::new(Tier::join(config).await?, true)))
     }
 
-    /// The fresh answer: a whole response with id 0, the question as `key` spells it, and aged TTLs.
-    pub async fn get(&self, key: &Key<'_>) -> Result<Option<Bytes>, Error> {
-        answer(self.start_get(key, GetOptions::default())).await
+    /// A client for another thread, whose connections run on the current runtime. It shares this
+    /// one's nodes and purges, so the runtime that called [`connect`](Self::connect) must go on.
+    pub fn fork(&self) -> Self {
+        Self::on(Router::new(Arc::clone(&self.router.tier), false))
     }
 
-    /// Stores a response under the key that it was fetched for.
-    ///
-    /// After a miss, prefer [`lookup`](Self::lookup) and [`fill`](Self::fill), which a purge can stop.
-    pub async fn put(&self, key: &Key<'_>, response: &[u8]) -> Result<(), Error> {
-        self.fill(key, response, Generation::ANY).await
-    }
-
-    /// A put that is refused if a purge has come since the lookup that gave `generation`.
-    pub async fn fill(
-        &self,
-        key: &Key<'_>,
-        response: &[u8],
-        generation: Generation,
-    ) -> Result<(), Error> {
-        done(self.start_put(key, response, generation)).await
-    }
-
-    /// Removes whatever could serve the key, and returns whether there was anything.
-    pub async fn delete(&self, key: &Key<'_>) -> Result<bool, Error> {
-        let mut call = self.start(key, &Request::Delete { key: *key }, None)?;
-        match call.reply().await?.reply(call.calls.node)? {
-            Reply::Deleted { existed } => Ok(existed),
-            _ => Err(unexpected(call.calls.node)),
-        }
-    }
-
-    /// [`get`](Self::get) for each key, in order.
-    pub async fn get_many(&self, keys: &[Key<'_>]) -> Vec<Result<Option<Bytes>, Error>> {
-        let start = |key| (self.start_get(key, GetOptions::default()), 0);
-        pipeline(keys, start, |_, call| answer(call)).await
-    }
-
-    /// [`put`](Self::put) for each key and response, in order.
-    pub async fn put_many(&self, responses: &[(Key<'_>, &[u8])]) -> Vec<Result<(), Error>> {
-        pipeline(
-            responses,
-            |(key, response)| (self.start_put(key, response, Generation::ANY), response.len()),
-            |_, call| done(call),
-        )
-        .await
+    /// Replaces the list of servers, for every fork. Nodes that stay keep their connections.
+    pub async fn set_servers(&self, servers: &[String]) -> Result<(), Error> {
+        self.tier().set_servers(servers).await
     }
 
     /// Waits until the nodes have taken what is queued for them, or until the deadline. Call it before
     /// exiting, since [`get_or_resolve`](Self::get_or_resolve) does not wait for its stores.
     pub async fn flush(&self) {
-        let topology = self.0.topology.load_full();
-        let open = topology.nodes.iter().filter(|node| node.is_up()).flat_map(|node| node.opened());
-        join_all(open.map(|calls| done(calls.submit(&Request::Ping, None)))).await;
+        let ping = |calls: &Arc<Calls>| calls.submit(&Request::Ping, None).ok();
+        let mut pings: Vec<_> = {
+            let routes = self.router.routes();
+            routes
+                .links
+                .iter()
+                .flat_map(|link| link.usable_connections())
+                .filter_map(ping)
+                .collect()
+        };
+        join_all(pings.iter_mut().map(|call| call.reply())).await;
     }
 
-    /// Each node, and whether it is answering.
+    /// Each node that has a network address, and whether it is answering.
     pub fn nodes(&self) -> Vec<(SocketAddr, bool)> {
-        self.0
-            .topology
-            .load()
-            .nodes
-            .iter()
-            .map(|node| (node.endpoint.address, node.is_up()))
-            .collect()
+        let brief = |state: NodeState| match state.address {
+            NodeAddress::Tcp(address) => Some((address, state.health.is_ok())),
+            NodeAddress::Unix(_) => None,
+        };
+        self.node_states().into_iter().filter_map(brief).collect()
+    }
+
+    /// Each node's address, name and health.
+    pub fn node_states(&self) -> Vec<NodeState> {
+        self.tier().states()
+    }
+
+    /// Fails if two answering nodes have one name. Only one of them then gets a share of the names.
+    pub fn check_names(&self) -> Result<(), Error> {
+        self.tier().check_names()
+    }
+
+    /// A hash of the nodes' names, or addresses where no name is known. Clients that share a tier
+    /// should agree on it.
+    pub fn fingerprint(&self) -> u32 {
+        self.tier().fingerprint()
+    }
+
+    /// The least of the nodes' `--max-ttl`, in seconds.
+    pub fn max_ttl(&self) -> u32 {
+        self.router.routes().max_ttl
     }
 
     #[inline]
-    pub(crate) fn start_get<'k>(
-        &self,
-        key: &'k Key<'k>,
-        options: GetOptions,
-    ) -> Result<Call<'k>, Error> {
-        self.start(key, &Request::Get { key: *key, options }, options.want_lease.then_some(key))
+    pub(crate) fn tier(&self) -> &Tier {
+        &self.router.tier
     }
 
-    #[inline]
-    pub(crate) fn start_put<'k>(
-        &self,
-        key: &Key<'_>,
-        message: &[u8],
-        generation: Generation,
-    ) -> Result<Call<'k>, Error> {
-        if message.len() > MAX_MESSAGE {
-            return Err(Refusal::TooLarge.into());
-        }
-        self.start(key, &Request::Put { key: *key, generation, message }, None)
-    }
-
-    #[inline]
-    fn start<'k>(
-        &self,
-        key: &Key<'_>,
-        request: &Request<'_>,
-        lease_key: Option<&'k Key<'k>>,
-    ) -> Result<Call<'k>, Error> {
-        let route = Route::of(key.question.name);
-        self.0.topology.load().owner(route)?.connection(route)?.submit(request, lease_key)
-    }
-}
-
-/// Keeps a window of calls under way. Half is collected at a time, while the server has the rest.
-pub(crate) async fn pipeline<'k, I, T, F: Future<Output = T>>(
-    items: &'k [I],
-    start: impl Fn(&'k I) -> (Result<Call<'k>, Error>, usize),
-    finish: impl Fn(&'k I, Result<Call<'k>, Error>) -> F,
-) -> Vec<T> {
-    let mut results = Vec::with_capacity(items.len());
-    let (mut window, mut bytes) = (VecDeque::with_capacity(items.len().min(WINDOW)), 0);
-    while results.len() < items.len() {
-        while window.len() < WINDOW
-            && bytes < WINDOW_BYTES
-            && let Some(item) = items.get(results.len() + window.len())
-        {
-            let (call, size) = start(item);
-            window.push_back((call, size));
-            bytes += size;
-        }
-        for (call, size) in window.drain(..window.len().div_ceil(2)) {
-            results.push(finish(&items[results.len()], call).await);
-            bytes -= size;
-        }
-    }
-    results
-}
-
-#[inline]
-pub(crate) async fn looked_up(call: &mut Call<'_>) -> Result<Lookup<Bytes>, Error> {
-    let received = call.reply().await?;
-    let Reply::Lookup(lookup) = received.reply(call.calls.node)? else {
-        return Err(unexpected(call.calls.node));
-    };
-    let lookup = lookup.map(<[u8]>::len);
-    Ok(lookup.map(|len| received.into_tail(len)))
-}
-
-async fn answer(call: Result<Call<'_>, Error>) -> Result<Option<Bytes>, Error> {
-    Ok(looked_up(&mut call?).await?.answer)
-}
-
-pub(crate) async fn done(call: Result<Call<'_>, Error>) -> Result<(), Error> {
-    let mut call = call?;
-    match call.reply().await?.reply(call.calls.node)? {
-        Reply::Done => Ok(()),
-        _ => Err(unexpected(call.calls.node)),
-    }
-}
-
-async fn follow_names(client: Weak<Shared>) {
-    let pause = |shared: Arc<Shared>| match shared.topology.load().unresolved().next() {
-        Some(_) => RESOLVE_RETRY.min(shared.config.resolve_interval),
-        None => shared.config.resolve_interval,
-    };
-    while let Some(pause) = client.upgrade().map(pause) {
-        tokio::time::sleep(pause).await;
-        let Some(shared) = client.upgrade() else { return };
-        shared.topology.store(shared.topology.load_full().resolved(&shared.config).await.into());
+    fn on(router: Router) -> Self {
+        let router = Arc::new(router);
+        let mirror = (router.tier.config.copies > 1).then(|| Mirror::start(&router).into());
+        Self { router, mirror }
     }
 }

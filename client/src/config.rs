@@ -8,14 +8,18 @@ use pith_settings::{parse, tls, token_file};
 use tokio_rustls::rustls::ClientConfig;
 use tokio_rustls::rustls::pki_types::ServerName;
 
-use crate::Error;
+use crate::error::Error;
+use crate::transport::{self, Dialer};
 
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Config {
     /// Each is an address or a DNS name, with or without a port. Each address of a name is a node.
+    /// One with a `/` is the path of a Unix socket.
     pub servers: Vec<String>,
-    /// The longest that a call for one entry waits. 100 ms unless changed.
+    /// How many of a name's two homes keep its entries: 1 or 2. 1 unless changed.
+    pub copies: usize,
+    /// The longest that a call for one entry waits for one node. 100 ms unless changed.
     pub deadline: Duration,
     /// How long `get_or_resolve` waits for its resolver before it gives a stale answer: the client
     /// response timer of RFC 8767. 1.8 s unless changed.
@@ -32,12 +36,19 @@ pub struct Config {
     pub tls: Option<Arc<ClientConfig>>,
     /// The name that certificates must have, if not the host in `servers`.
     pub tls_name: Option<ServerName<'static>>,
+    /// Who the nodes' logs say made this client's purges.
+    pub author: String,
+    /// Whether to use the few places that a full node keeps for operators. For short runs only.
+    pub is_operator: bool,
+    /// Opens the streams to the nodes. TCP and Unix sockets unless changed.
+    pub dialer: Dialer,
 }
 
 impl Config {
     pub fn new(servers: impl IntoIterator<Item = impl ToString>) -> Self {
         Self {
             servers: servers.into_iter().map(|server| server.to_string()).collect(),
+            copies: 1,
             deadline: Duration::from_millis(100),
             stale_after: Duration::from_millis(1800),
             job_deadline: Duration::from_secs(600),
@@ -47,6 +58,21 @@ impl Config {
             token_file: None,
             tls: None,
             tls_name: None,
+            author: default_author(),
+            is_operator: false,
+            dialer: transport::sockets(),
+        }
+    }
+
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        match *self {
+            Self { copies: 0 | 3.., .. } => {
+                Err(Error::config(format!("a name can have 1 or 2 copies, not {}", self.copies)))
+            }
+            Self { connections_per_node: 0, .. } => {
+                Err(Error::config("a client needs at least one connection to each node"))
+            }
+            _ => Ok(()),
         }
     }
 
@@ -64,6 +90,13 @@ impl Config {
         let read = tokio::task::spawn_blocking(move || token_file::read(&path)).await;
         read.ok().and_then(|tokens| tokens.ok()?.into_iter().next()).or_else(|| self.token.clone())
     }
+}
+
+/// `user@host`, where the user is the one who ran `sudo`, if anyone did.
+fn default_author() -> String {
+    let user = ["SUDO_USER", "USER"].into_iter().find_map(|name| std::env::var(name).ok());
+    let user = user.unwrap_or_else(|| format!("uid {}", rustix::process::getuid().as_raw()));
+    format!("{user}@{}", rustix::system::uname().nodename().to_string_lossy())
 }
 
 /// Where a client's credentials are.

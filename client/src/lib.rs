@@ -1,9 +1,9 @@
 //! The async client of the pith DNS cache tier.
 //!
 //! A [`Client`] is cheap to clone and safe to share. It sends each name to its node and shard, puts
-//! concurrent calls into one write, and reconnects by itself. No call waits past the deadline, and
-//! while a node is down its calls fail at once: treat an error as a miss. A resolver needs only
-//! [`Client::get_or_resolve`].
+//! concurrent calls into one write, and reconnects by itself. A node that does not answer within
+//! the deadline loses its names to the others until it does. While no node answers, calls fail at
+//! once: treat an error as a miss. A resolver needs only [`Client::get_or_resolve`].
 //!
 //! ```no_run
 //! use pith_client::protocol::Key;
@@ -22,24 +22,29 @@
 
 #![forbid(unsafe_code)]
 
+mod address;
 mod admin;
-mod calls;
 mod client;
 mod config;
 mod connection;
+mod entries;
 mod error;
-mod lease;
-mod node;
-mod resolve;
-mod topology;
-mod wire;
+mod follower;
+mod link;
+mod policy;
+mod routes;
+mod tier;
+mod transport;
 
-pub use admin::{Export, NodeResult};
+pub use address::NodeAddress;
+pub use admin::{Export, LoggedPurge, NodeResult, PurgeLogs};
 pub use bytes::Bytes;
 pub use client::Client;
 pub use config::{Config, Security};
+pub use entries::{Answer, Found, Lease, Next, ResolveError, Source, Waiting, is_failure};
 pub use error::Error;
-pub use lease::{Found, Lease, Next, Waiting};
+pub use follower::{HeardPurge, PurgeFollower, PurgeMark};
 pub use pith_protocol as protocol;
-pub use resolve::{Answer, ResolveError, Source, is_failure};
+pub use tier::NodeState;
 pub use tokio_rustls::rustls;
+pub use transport::{Dialer, Stream};

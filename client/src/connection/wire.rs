@@ -1,24 +1,24 @@
 //! Opens connections, and cuts what arrives on them into replies.
 
 use std::io;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
 use futures_util::StreamExt;
 use pith_protocol::frame::{Frame, HEADER_LEN, MAX_REPLY};
-use pith_protocol::{Hello, Reply, Request};
+use pith_protocol::{Hello, NodeInfo, Reply, Request};
+use pith_settings::tls::explain_handshake;
 use tokio::io::AsyncWriteExt;
-use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
-use tokio_rustls::client::TlsStream;
 use tokio_rustls::rustls::pki_types::ServerName;
 use tokio_util::codec::{Decoder, FramedRead};
-use tokio_util::either::Either;
 
-use crate::{Config, Error};
+use crate::address::NodeAddress;
+use crate::config::Config;
+use crate::error::Error;
+use crate::transport::Stream;
 
 const READ_BUFFER: usize = 32 << 10;
 
@@ -28,15 +28,22 @@ const PATIENCE: Duration = Duration::from_secs(2);
 /// One node, and how to be let in.
 #[derive(Clone)]
 pub struct Endpoint {
-    pub address: SocketAddr,
+    pub address: NodeAddress,
+    /// What its certificate must name.
     pub host: ServerName<'static>,
     pub config: Arc<Config>,
 }
 
 /// A connection whose handshake is done.
 pub struct Wire {
-    pub frames: FramedRead<Either<TcpStream, Box<TlsStream<TcpStream>>>, Codec>,
-    pub node: SocketAddr,
+    pub frames: FramedRead<Box<dyn Stream>, Codec>,
+    pub node: NodeAddress,
+}
+
+/// What a node says when a connection opens.
+pub struct Greeting {
+    pub shards: u16,
+    pub info: NodeInfo<String>,
 }
 
 /// A frame from a server.
@@ -53,37 +60,43 @@ impl Endpoint {
         PATIENCE.max(self.config.deadline)
     }
 
-    /// Connects to a shard's core. Also returns how many shards the node has.
-    pub async fn open(&self, shard: u16) -> Result<(Wire, u16), Error> {
-        let node = self.address;
+    /// Fails with a timeout if `work` takes longer than `limit`.
+    pub async fn within<T>(
+        &self,
+        limit: Duration,
+        work: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        timeout(limit, work).await.unwrap_or_else(|_| Err(Error::timeout(&self.address)))
+    }
+
+    /// Connects to a shard's core.
+    pub async fn open(&self, shard: u16) -> Result<(Wire, Greeting), Error> {
+        let node = &self.address;
         let opening = async {
-            let mut wire = self.dial().await.map_err(|error| Error::unreachable(node, error))?;
             let token = self.config.current_token().await.unwrap_or_default();
-            let token = token.as_bytes();
-            match wire.ask(Request::Hello(Hello { shard, token })).await?.reply(node)? {
-                Reply::Welcome { shards: shards @ 1.., .. } => Ok((wire, shards)),
-                _ => Err(unexpected(node)),
+            let mut wire = self.dial().await.map_err(|error| Error::unreachable(node, error))?;
+            let welcome =
+                wire.ask(Request::Hello(Hello { shard, token: token.as_bytes() })).await?;
+            let Reply::Welcome { shards: shards @ 1.., .. } = welcome.reply(node)? else {
+                return Err(Error::unexpected_reply(node));
+            };
+            match wire.ask(Request::Describe).await?.reply(node)? {
+                Reply::Node(info) => Ok((wire, Greeting { shards, info: info.to_buf() })),
+                _ => Err(Error::unexpected_reply(node)),
             }
         };
-        timeout(self.patience(), opening).await.unwrap_or(Err(Error::Timeout { node }))
+        self.within(self.patience(), opening).await
     }
 
     async fn dial(&self) -> io::Result<Wire> {
-        let socket = TcpStream::connect(self.address).await?;
-        socket.set_nodelay(true)?;
-        let stream = match &self.config.tls {
-            None => Either::Left(socket),
-            Some(tls) => {
-                let name = self.config.tls_name.as_ref().unwrap_or(&self.host).clone();
-                let connecting =
-                    Box::pin(TlsConnector::from(Arc::clone(tls)).connect(name, socket));
-                Either::Right(Box::new(connecting.await.map_err(explain_tls_failure)?))
-            }
-        };
-        Ok(Wire {
-            frames: FramedRead::with_capacity(stream, Codec, READ_BUFFER),
-            node: self.address,
-        })
+        let mut stream = (self.config.dialer)(self.address.clone()).await?;
+        if let Some(tls) = &self.config.tls {
+            let name = self.config.tls_name.as_ref().unwrap_or(&self.host).clone();
+            let connecting = Box::pin(TlsConnector::from(Arc::clone(tls)).connect(name, stream));
+            stream = Box::new(connecting.await.map_err(explain_handshake)?);
+        }
+        let frames = FramedRead::with_capacity(stream, Codec, READ_BUFFER);
+        Ok(Wire { frames, node: self.address.clone() })
     }
 }
 
@@ -91,20 +104,20 @@ impl Wire {
     /// Sends one request, and waits for its reply.
     pub async fn ask(&mut self, request: Request<'_>) -> Result<Received, Error> {
         let mut bytes = Vec::new();
-        request.write(0, &mut bytes);
+        request.write(1, &mut bytes);
         let stream = self.frames.get_mut();
         let sent = async { stream.write_all(&bytes).await.and(stream.flush().await) };
-        sent.await.map_err(|error| Error::unreachable(self.node, error))?;
+        sent.await.map_err(|error| Error::unreachable(&self.node, error))?;
         let next = self.frames.next().await;
         self.check(next)
     }
 
     /// Turns the end of the stream, and its errors, into the client's.
     pub fn check(&self, next: Option<io::Result<Received>>) -> Result<Received, Error> {
-        next.ok_or_else(|| Error::unreachable(self.node, "it closed the connection"))?.map_err(
+        next.ok_or_else(|| Error::unreachable(&self.node, "it closed the connection"))?.map_err(
             |error| match error.kind() {
-                io::ErrorKind::InvalidData => Error::protocol(self.node, error),
-                _ => Error::unreachable(self.node, error),
+                io::ErrorKind::InvalidData => Error::protocol(&self.node, error),
+                _ => Error::unreachable(&self.node, error),
             },
         )
     }
@@ -113,12 +126,22 @@ impl Wire {
 impl Received {
     /// The reply, unless it is an error or a refusal.
     #[inline(always)]
-    pub fn reply(&self, node: SocketAddr) -> Result<Reply<'_>, Error> {
+    pub fn reply(&self, node: &NodeAddress) -> Result<Reply<'_>, Error> {
         match Reply::read(&Frame { opcode: self.opcode, id: self.id, body: &self.body }) {
-            Ok(Reply::Error { code, text }) => Err(Error::Server { node, code, text: text.into() }),
+            Ok(Reply::Error { code, text }) => {
+                Err(Error::Server { node: node.clone(), code, text: text.into() })
+            }
             Ok(Reply::Refused(refusal)) => Err(refusal.into()),
             Ok(reply) => Ok(reply),
             Err(error) => Err(Error::protocol(node, error)),
+        }
+    }
+
+    /// Checks that the reply is a plain Done.
+    pub fn done(&self, node: &NodeAddress) -> Result<(), Error> {
+        match self.reply(node)? {
+            Reply::Done => Ok(()),
+            _ => Err(Error::unexpected_reply(node)),
         }
     }
 
@@ -128,10 +151,6 @@ impl Received {
         self.body.advance(self.body.len() - len);
         self.body
     }
-}
-
-pub fn unexpected(node: SocketAddr) -> Error {
-    Error::protocol(node, "its reply does not fit the request")
 }
 
 impl Decoder for Codec {
@@ -153,12 +172,4 @@ impl Decoder for Codec {
         let body = if len == 0 { Bytes::new() } else { input.split_to(len).freeze() };
         Ok(Some(Received { opcode, id, body }))
     }
-}
-
-fn explain_tls_failure(error: io::Error) -> io::Error {
-    let hint = match error.get_ref().and_then(|cause| cause.downcast_ref()) {
-        Some(tokio_rustls::rustls::Error::InvalidMessage(_)) => ", and the node may not use it",
-        _ => "",
-    };
-    io::Error::other(format!("TLS failed{hint}: {error}"))
 }

@@ -1,0 +1,15 @@
+//! What a process knows about the tier: which nodes there are, and the purges that they must have.
+
+mod member;
+mod members;
+mod node_clock;
+mod progress;
+mod purges;
+mod servers;
+mod session;
+
+pub use member::Member;
+pub use members::{NodeState, Tier};
+pub use progress::Progress;
+pub use purges::Purges;
+pub use session::Session;
