@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use pith_protocol::Request;
 use pith_protocol::route::Route;
 use tokio::runtime::Handle;
 use tokio::task::AbortHandle;
@@ -114,6 +115,10 @@ async fn keep_open(
                 backoff = Backoff::new(FIRST_RETRY, LAST_RETRY);
                 calls.reopen();
                 has_opened.store(true, Relaxed);
+                // What was sent on the session's connection meanwhile must not be overtaken.
+                if let Ok(mut ping) = session.control.submit(&Request::Ping, None) {
+                    let _ = ping.reply().await;
+                }
                 carry(wire, calls, Some(&session.control)).await;
             }
             Err(error) => calls.close(error),

@@ -49,16 +49,18 @@ impl Health {
         self.probed_at = None;
     }
 
-    /// `waiting_since` is when the oldest unanswered call was made.
-    pub fn judge(&self, waiting_since: Instant, now: Instant) -> Verdict {
+    /// `waiting_since` is when the oldest unanswered call was made. One that is overdue makes a
+    /// shorter silence count, so that its caller's next call does not wait for this node again.
+    pub fn judge(&self, waiting_since: Instant, is_overdue: bool, now: Instant) -> Verdict {
         let since = |reply: Instant| now.saturating_duration_since(waiting_since.max(reply));
         let quiet_for = since(self.last_timely_reply);
         match self.probed_at.map(|probed_at| now - probed_at) {
             None if quiet_for >= self.deadline / 2 => Verdict::SendProbe,
             // A client that was itself stalled has not given the node a chance yet.
-            Some(probed_for) if probed_for < self.deadline / 4 => Verdict::Undecided,
+            Some(probed_for) if probed_for < self.deadline / 5 => Verdict::Undecided,
             Some(_) if since(self.last_reply) >= self.deadline + self.patience => Verdict::Dead,
             Some(_) if quiet_for >= self.deadline => Verdict::Failing,
+            Some(_) if is_overdue && quiet_for >= self.deadline / 2 => Verdict::Failing,
             _ => Verdict::Undecided,
         }
     }
@@ -77,10 +79,10 @@ mod tests {
     #[test]
     fn a_silent_connection_is_probed_then_failing_then_dead() {
         let (mut health, at) = health();
-        assert_eq!(health.judge(at(0), at(49)), Verdict::Undecided);
-        assert_eq!(health.judge(at(0), at(50)), Verdict::SendProbe);
+        assert_eq!(health.judge(at(0), false, at(49)), Verdict::Undecided);
+        assert_eq!(health.judge(at(0), false, at(50)), Verdict::SendProbe);
         assert!(health.start_probe(at(50)) && !health.start_probe(at(60)));
-        let verdicts = [99, 100, 2099, 2100].map(|millis| health.judge(at(0), at(millis)));
+        let verdicts = [99, 100, 2099, 2100].map(|millis| health.judge(at(0), false, at(millis)));
         assert_eq!(
             verdicts,
             [Verdict::Undecided, Verdict::Failing, Verdict::Failing, Verdict::Dead]
@@ -91,7 +93,15 @@ mod tests {
     fn one_late_call_among_timely_replies_is_no_failure() {
         let (mut health, at) = health();
         health.note_reply(true, at(90));
-        assert_eq!(health.judge(at(0), at(120)), Verdict::Undecided);
+        assert_eq!(health.judge(at(0), true, at(120)), Verdict::Undecided);
+    }
+
+    #[test]
+    fn a_frozen_node_is_failing_when_its_first_call_is_overdue() {
+        let (mut health, at) = health();
+        health.note_reply(true, at(2));
+        health.start_probe(at(75));
+        assert_eq!(health.judge(at(0), true, at(100)), Verdict::Failing);
     }
 
     #[test]
@@ -99,14 +109,14 @@ mod tests {
         let (mut health, at) = health();
         health.start_probe(at(4900));
         health.note_reply(false, at(4990));
-        assert_eq!(health.judge(at(4850), at(5000)), Verdict::Failing);
+        assert_eq!(health.judge(at(4850), false, at(5000)), Verdict::Failing);
     }
 
     #[test]
     fn a_client_that_was_stalled_probes_before_it_judges() {
         let (mut health, at) = health();
-        assert_eq!(health.judge(at(0), at(9000)), Verdict::SendProbe);
+        assert_eq!(health.judge(at(0), false, at(9000)), Verdict::SendProbe);
         health.start_probe(at(9000));
-        assert_eq!(health.judge(at(0), at(9001)), Verdict::Undecided);
+        assert_eq!(health.judge(at(0), false, at(9001)), Verdict::Undecided);
     }
 }

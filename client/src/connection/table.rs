@@ -152,6 +152,7 @@ impl Table {
             owing.map(|(_, slot)| slot.asked_at).min()
         };
         let next_overdue = oldest(&[Owed::Reply]).map(|asked_at| asked_at + deadline);
+        let is_overdue = oldest(&[Owed::LateReply]).is_some();
         // A wake has no deadline, so without probes those who wait would not notice a frozen node.
         let Some(waiting_since) = oldest(&[Owed::Reply, Owed::LateReply, Owed::Wake]) else {
             // Otherwise every later check would walk the slots of the largest burst.
@@ -159,10 +160,10 @@ impl Table {
             self.check_at = None;
             return Ok(());
         };
-        let routine = now + deadline / 4;
+        let routine = now + deadline / 8;
         let due = next_overdue.map_or(routine, |overdue| overdue.min(routine));
         self.check_at = Some(due.max(now + CHECK_SPACING));
-        match self.health.judge(waiting_since, now) {
+        match self.health.judge(waiting_since, is_overdue, now) {
             Verdict::Undecided => {}
             Verdict::SendProbe => self.probe(now),
             Verdict::Failing => {

@@ -125,7 +125,8 @@ impl Client {
         first: Incarnation,
     ) -> Found {
         let subject = Subject::Answer(key);
-        let (held, reading) = match self.router.ask_other_home(subject, first).await {
+        let asked = self.router.ask_other_home(subject, first);
+        let (held, reading) = match self.router.read_other_home(asked, subject, first).await {
             Some(Some(read)) => read,
             Some(None) => {
                 if let Next::Resolve(lease) = &mut found.next {

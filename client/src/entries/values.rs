@@ -13,32 +13,29 @@ impl Client {
     /// The most bytes that a Redis entry's key and value may have together.
     pub const MAX_ENTRY: usize = MAX_REQUEST - 32;
 
-    /// A Redis entry. The request is queued by this call, so it keeps its order among others.
-    pub fn get_value<'a>(
-        &'a self,
-        key: RedisKey<'a>,
-    ) -> impl Future<Output = Result<Option<Value<Bytes>>, Error>> + 'a {
+    /// A Redis entry. Its callers block while they wait, so both homes are asked at once.
+    pub async fn get_value(&self, key: RedisKey<'_>) -> Result<Option<Value<Bytes>>, Error> {
+        check_entry(key, &[])?;
         let (subject, request) = (Subject::Value(key), Request::GetValue { key, is_copy: false });
-        let asked = check_entry(key, &[])
-            .and_then(|()| self.router.ask(subject.route(), |_| request, None));
-        async move {
-            let Answered { asked, received, is_late } =
-                self.router.reply(asked?, subject, |_| request, None).await?;
-            let mut held = Held::read(received, &asked.call.calls.node)?;
-            held.take_if(|held| self.tier().purges.cover_after(asked.applied, &held.bytes));
-            if let (Some(held), Some(mirror)) = (&held, &self.mirror) {
-                mirror.repeat(&self.router, subject, held, &asked);
+        let first = self.router.ask(subject.route(), |_| request, None)?;
+        let (first_node, second) = (first.node, self.router.ask_other_home(subject, first.node));
+        let Answered { asked, received, .. } =
+            self.router.reply(first, subject, |_| request, None).await?;
+        let mut held = Held::read(received, &asked.call.calls.node)?;
+        held.take_if(|held| self.tier().purges.cover_after(asked.applied, &held.bytes));
+        // After a failover, the reply was already the second home's.
+        match (&held, second.filter(|_| asked.node == first_node), &self.mirror) {
+            (Some(held), Some(second), Some(mirror)) => mirror.check(subject, held, &asked, second),
+            (None, second, _) => {
+                let read = self.router.read_other_home(second, subject, first_node).await.flatten();
+                if let Some((copy, reading)) = read {
+                    self.router.copy(subject, &copy, reading, first_node);
+                    held = Some(copy);
+                }
             }
-            if held.is_none()
-                && !is_late
-                && let Some(Some((copy, reading))) =
-                    self.router.ask_other_home(subject, asked.node).await
-            {
-                self.router.copy(subject, &copy, reading, asked.node);
-                held = Some(copy);
-            }
-            Ok(held.map(|Held { bytes, seconds_left, .. }| Value { bytes, seconds_left }))
+            _ => {}
         }
+        Ok(held.map(|Held { bytes, seconds_left, .. }| Value { bytes, seconds_left }))
     }
 
     /// Queues a Redis entry for the tier. It is dropped if no node is answering, or if a purge

@@ -43,8 +43,8 @@ impl Mirror {
 
     /// Notes a fresh hit at `first`.
     pub fn repeat(&self, router: &Router, subject: Subject<'_>, held: &Held, first: &Asked<'_>) {
-        let (routes, now) = (router.routes(), Instant::now());
-        let period = (routes.version, (now - self.started_at).as_secs() / REMEMBERED_SECONDS);
+        let period =
+            (router.routes().version, self.started_at.elapsed().as_secs() / REMEMBERED_SECONDS);
         let hasher = foldhash::quality::FixedState::default();
         let hash = match subject {
             Subject::Answer(key) => hasher.hash_one((period, key)),
@@ -54,14 +54,25 @@ impl Mirror {
         if slot.load(Relaxed) == tag {
             return;
         }
-        let route = subject.route();
-        if let Some(second) = routes.other_home(route, first.node)
-            && let Ok(place) = self.checks.try_reserve()
-            && let Ok(asked) = Asked::new(second, route, &subject.get_copy(), None)
+        if self.checks.capacity() > 0
+            && let Some(second) = router.ask_other_home(subject, first.node)
         {
             slot.store(tag, Relaxed);
-            let reading = first.reading();
-            place.send(Check { asked, subject: subject.to_buf(), held: held.clone(), reading });
+            self.check(subject, held, first, second);
+        }
+    }
+
+    /// Copies a hit at `first` if the reply to `second` shows that the second home lacks it.
+    pub fn check(
+        &self,
+        subject: Subject<'_>,
+        held: &Held,
+        first: &Asked<'_>,
+        second: Asked<'static>,
+    ) {
+        if let Ok(place) = self.checks.try_reserve() {
+            let (subject, held) = (subject.to_buf(), held.clone());
+            place.send(Check { asked: second, subject, held, reading: first.reading() });
         }
     }
 }

@@ -5,31 +5,33 @@ use super::failover::{Asked, Reading};
 use crate::routes::{Incarnation, Router};
 
 impl Router {
-    /// What the home beside `first` holds. The outer `None` means that it is not known.
-    pub async fn ask_other_home(
+    /// Sends a get to the home beside `first`, if there is one.
+    pub fn ask_other_home(
         &self,
         subject: Subject<'_>,
         first: Incarnation,
+    ) -> Option<Asked<'static>> {
+        let (routes, route) = (self.routes(), subject.route());
+        Asked::new(routes.other_home(route, first)?, route, &subject.get_copy(), None).ok()
+    }
+
+    /// What that home holds. The outer `None` means that it is not known.
+    pub async fn read_other_home(
+        &self,
+        asked: Option<Asked<'_>>,
+        subject: Subject<'_>,
+        first: Incarnation,
     ) -> Option<Option<(Held, Reading)>> {
-        let route = subject.route();
-        let ask = || {
-            let routes = self.routes();
-            Asked::new(routes.other_home(route, first)?, route, &subject.get_copy(), None).ok()
-        };
-        let answered = match ask()?.answered().await {
+        let answered = match asked?.answered().await {
             Ok(answered) => answered,
             Err(failed) if failed.is_node_at_fault => return None,
-            Err(_) => ask()?.answered().await.ok()?,
+            Err(_) => self.ask_other_home(subject, first)?.answered().await.ok()?,
         };
         let reading = answered.asked.reading();
-        let held = Held::read(answered.received, &answered.asked.call.calls.node).ok()?;
-        if held
-            .as_ref()
-            .is_some_and(|held| self.tier.purges.cover_after(reading.applied, &held.bytes))
-        {
-            return None;
+        match Held::read(answered.received, &answered.asked.call.calls.node).ok()? {
+            Some(held) if self.tier.purges.cover_after(reading.applied, &held.bytes) => None,
+            held => Some(held.map(|held| (held, reading))),
         }
-        Some(held.map(|held| (held, reading)))
     }
 
     /// Queues a copy for a node, and returns whether it did.
