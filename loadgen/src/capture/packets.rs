@@ -153,7 +153,7 @@ fn slice(link: Linktype, data: &[u8]) -> Result<SlicedPacket<'_>, &'static str> 
     let after = |len: usize| data.get(len..).ok_or(MALFORMED);
     let typed = |type_at: usize, len: usize| {
         let payload = after(len)?;
-        Ok(SlicedPacket::from_ether_type(
+        Ok::<_, &str>(SlicedPacket::from_ether_type(
             EtherType(u16::from_be_bytes([data[type_at], data[type_at + 1]])),
             payload,
         ))
