@@ -152,6 +152,16 @@ impl Daemon {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
+    /// Returns once every thread has stopped. `Signal::CONT` lets them go on.
+    pub fn freeze(&self) {
+        self.signal(Signal::STOP);
+        wait_until("the program is frozen", || {
+            fs::read_dir(format!("/proc/{}/task", self.id())).unwrap().all(|thread| {
+                fs::read_to_string(thread.unwrap().path().join("stat")).unwrap().contains(") T ")
+            })
+        });
+    }
+
     /// Sends a signal, and waits for the program to end.
     pub fn stop(&mut self, signal: Signal) -> ExitStatus {
         self.signal(signal);

@@ -1,5 +1,7 @@
 //! Faults that other DNS caches have shipped. Those about stale answers and crowds have their own files.
 
+use std::time::UNIX_EPOCH;
+
 use pith_protocol::Key;
 use pith_protocol::dns::{ClientSubnet, Edns, Flags, Parser, Section, option, rcode, rtype};
 use pith_tests::messages::{answer, first_record, name, response};
@@ -28,7 +30,9 @@ fn signatures_go_to_those_who_set_do_and_only_to_them(way: Way) {
         response(key, Flags::RESPONSE, |builder| {
             builder.record(Section::Answer, key.question.name, rtype::A, 300, &[192, 0, 2, 1]);
             if key.dnssec_ok {
-                let signature = [&[0, 1][..], &[0; 17], b"signature"].concat();
+                let tomorrow = UNIX_EPOCH.elapsed().unwrap().as_secs() as u32 + 86_400;
+                let (ttl, expiry) = (300_u32.to_be_bytes(), tomorrow.to_be_bytes());
+                let signature = [&[0, 1, 0, 0][..], &ttl, &expiry, &[0; 7], b"signature"].concat();
                 builder.record(Section::Answer, key.question.name, rtype::RRSIG, 300, &signature);
             }
         })

@@ -14,7 +14,7 @@ use crate::upstream::Upstream;
 both_ways!(
     a_thousand_askers_of_a_cold_name_cause_one_query,
     another_takes_over_when_the_holder_dies,
-    a_failure_holds_the_whole_fleet_back,
+    a_failure_holds_back_only_who_had_it,
     an_uncacheable_answer_frees_all_who_wait,
     a_resolution_that_began_before_a_purge_is_not_stored,
     a_popular_entry_is_refreshed_once_and_behind_its_hits,
@@ -72,17 +72,25 @@ fn another_takes_over_when_the_holder_dies(way: Way) {
     assert_eq!((upstream.count() - before, tier.stat("lease_timeouts")), (1, 0));
 }
 
-fn a_failure_holds_the_whole_fleet_back(way: Way) {
-    let (upstream, tier, fronts) = fleet(way, 300);
-    upstream.fail();
-    let replies = crowd(&tier, &fronts, 25, 99);
-    upstream.release();
-    assert!(replies().iter().all(|reply| code(reply) == rcode::SERVFAIL));
-    assert_eq!(upstream.count(), 1);
-
-    upstream.change(|key| answer(key, 300, &[192, 0, 2, 1]));
-    wait_until("the hold ends", || fronts[0].addresses("slow.test") == ["192.0.2.1"]);
-    assert_eq!(upstream.count(), 2);
+fn a_failure_holds_back_only_who_had_it(way: Way) {
+    let (broken, well, tier) = (Upstream::with_ttl(300), Upstream::with_ttl(300), Tier::new(3));
+    let (unlucky, other) = (way.front(&tier, &broken), way.front(&tier, &well));
+    broken.fail();
+    broken.hold();
+    let replies = unlucky.send(&a(&name("slow.test")), 25);
+    broken.wait_for(1);
+    let waits = tier.stat("lease_waits");
+    let others = other.send(&a(&name("slow.test")), 1);
+    wait_until("the other waits", || tier.stat("lease_waits") > waits);
+    well.hold();
+    broken.release();
+    well.wait_for(1);
+    well.release();
+    assert!(all_answered(others));
+    let is_expected =
+        |reply: &Vec<u8>| code(reply) == rcode::SERVFAIL || data(reply) == ["192.0.2.1"];
+    assert!(replies().iter().all(is_expected));
+    assert_eq!((broken.count(), well.count()), (1, 1));
 }
 
 fn an_uncacheable_answer_frees_all_who_wait(way: Way) {

@@ -44,37 +44,37 @@ fn a_fourth_node_takes_a_quarter_of_the_names_whatever_the_order() {
     tier.nodes.reverse();
     assert_eq!(hits(&tier.client(), &names), 8000);
     tier.nodes.extend(Tier::new(1).nodes);
-    let moved = 8000 - hits(&tier.client(), &names);
+    assert_eq!(hits(&tier.client(), &names), 8000);
+    let moved = tier.nodes[3].stat("misses");
     assert!((1750..2250).contains(&moved), "{moved}");
-    assert_eq!(tier.nodes[3].stat("misses"), moved);
 }
 
 #[test]
-fn a_dead_node_costs_only_its_own_names_and_no_wait_until_it_returns() {
+fn a_dead_node_costs_only_its_own_names_and_is_used_again_when_it_returns() {
     let mut tier = Tier::new(3);
     let client = tier.client();
     let (names, lost) = (fill(&client, 300), tier.nodes[1].stat("entries"));
     tier.kill(1);
     assert_eq!(hits(&client, &names), 300 - lost);
-    assert_eq!(instant_failures(&client, &names), lost);
+    assert!(get_all(&client, &names).iter().all(Result::is_ok));
     assert_eq!(hits(&tier.client(), &names), 300 - lost, "a new client starts without it");
 
     tier.restart(1);
-    wait_until("it is used again", || get_all(&client, &names).iter().all(Result::is_ok));
+    wait_until("it is used again", || client.nodes().iter().all(|&(_, is_up)| is_up));
     assert_eq!(hits(&client, &fill(&client, 300)), 300);
 }
 
 #[test]
-fn a_frozen_node_costs_one_deadline_and_then_no_wait_until_it_answers() {
-    let tier = Tier::new(2);
-    let (names, frozen) = (fill(&tier.client(), 300), tier.nodes[0].stat("entries"));
+fn a_lone_frozen_node_costs_one_deadline_and_then_no_wait_until_it_answers() {
+    let tier = Tier::new(1);
+    let names = fill(&tier.client(), 300);
     let client = tier.client_with(|config| config.deadline = Duration::from_millis(300));
     wait_until("all is connected", || hits(&client, &names) == 300);
     tier.freeze(0);
     let timeout = Err(Error::Timeout { node: tier.nodes[0].address().parse().unwrap() });
     let timeouts = get_all(&client, &names).into_iter().filter(|found| *found == timeout);
-    assert_eq!(timeouts.count() as u64, frozen);
-    assert!(instant_failures(&client, &names) >= frozen);
+    assert_eq!(timeouts.count(), 300);
+    wait_until("calls fail at once", || instant_failures(&client, &names) == 300);
     tier.thaw(0);
     wait_until("it is used again", || hits(&client, &names) == 300);
 }
@@ -87,7 +87,7 @@ fn a_caller_that_waits_for_a_lease_notices_a_frozen_node() {
     let (_lease, Next::Wait(waiting)) = (next(), next()) else { panic!("the second waits") };
     tier.freeze(0);
     RUNTIME.block_on(waiting.ended());
-    assert!(!client.nodes()[0].1);
+    wait_until("it counts as down", || !client.nodes()[0].1);
 }
 
 #[test]
