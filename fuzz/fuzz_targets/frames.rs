@@ -8,12 +8,13 @@ use std::num::NonZeroU32;
 
 use libfuzzer_sys::fuzz_target;
 use pith_cache::Shard;
+use pith_fuzz::frames::{request_streams, write_requests};
 use pith_fuzz::{NOW, seeds};
 use pith_protocol::dns::Parser;
 use pith_protocol::frame::{Frame, MAX_REPLY, MAX_REQUEST};
 use pith_protocol::{
-    Advice, ErrorCode, Generation, GetOptions, Hello, Key, LeaseId, Lookup, Purge, Purged, Refusal,
-    Release, Reply, Request, Stats,
+    Advice, ErrorCode, Generation, Key, LeaseId, Lookup, NodeInfo, Purge, PurgeId, PurgePage,
+    PurgeRecordBuf, Purged, Refusal, Reply, Request, Stats, Value,
 };
 
 fuzz_target!(init: seeds::write(streams), |input: &[u8]| {
@@ -63,12 +64,6 @@ fn look_up(key: &Key<'_>, shard: &mut Shard) -> bool {
     true
 }
 
-fn write_requests(id: u32, requests: &[Request<'_>]) -> Vec<u8> {
-    let mut wire = Vec::new();
-    requests.iter().for_each(|request| request.write(id, &mut wire));
-    wire
-}
-
 fn write_reply(id: u32, reply: &Reply<'_>) -> Vec<u8> {
     let mut wire = Vec::new();
     reply.write(id, &mut wire);
@@ -79,7 +74,24 @@ fn streams() -> Vec<Vec<u8>> {
     let (lease, generation) = (LeaseId(NonZeroU32::MIN), Generation(7));
     let counters = || [("hits".to_owned(), 1)].into();
     let stats = Stats { process: counters(), shards: vec![counters()], ..Stats::default() };
+    let record = PurgeRecordBuf::new(PurgeId { unix_millis: 1, random: 2 }, "me", Purge::All);
+    let records = vec![record.as_record()];
     let replies = [
+        Reply::Node(NodeInfo {
+            name: Some("n1"),
+            incarnation: 1,
+            unix_millis: 2,
+            max_ttl: 3,
+            connections: 4,
+            max_connections: 5,
+        }),
+        Reply::Purges(PurgePage {
+            through: generation,
+            latest: generation,
+            unix_millis: 1,
+            records,
+        }),
+        Reply::Value(Some(Value { bytes: b"value", seconds_left: Some(1) })),
         Reply::Welcome { shards: 2, shard: 1 },
         Reply::Done,
         Reply::Wake,
@@ -92,27 +104,5 @@ fn streams() -> Vec<Vec<u8>> {
         Reply::Entries { cursor: 1, messages: b"\0\x01a" },
         Reply::error(ErrorCode::Failed, "why"),
     ];
-    let mut streams: Vec<_> = replies.iter().map(|reply| write_reply(1, reply)).collect();
-    let unkeyed = [
-        Request::Hello(Hello { shard: 1, token: b"token" }),
-        Request::Ping,
-        Request::Stats,
-        Request::Export { namespace: 1, cursor: 2 },
-        Request::Snapshot,
-        Request::Purge(Purge::All),
-    ];
-    streams.push(write_requests(1, &unkeyed));
-    for message in seeds::responses().iter().take(24) {
-        let mut parser = Parser::new();
-        let key = Key::of(&parser.parse(message).unwrap(), 1).unwrap();
-        let keyed = [
-            Request::Put { key, generation, message },
-            Request::Get { key, options: GetOptions::default() },
-            Request::Release { key, lease, reason: Release::Failed },
-            Request::Purge(Purge::Zone(key.question.name)),
-            Request::Delete { key },
-        ];
-        streams.push(write_requests(1, &keyed));
-    }
-    streams
+    replies.iter().map(|reply| write_reply(1, reply)).chain(request_streams()).collect()
 }

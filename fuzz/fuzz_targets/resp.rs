@@ -8,19 +8,19 @@
 #![no_main]
 
 use libfuzzer_sys::fuzz_target;
-use pith_fuzz::seeds;
-use pith_server::redis::{MAX_REQUEST, Progress, ProtocolError, parse_request};
+use pith_fuzz::{redis, seeds};
+use pith_resp::{MAX_REQUEST, Progress, ProtocolError, parse_request};
 
 type Words = Vec<Vec<u8>>;
 
-fuzz_target!(init: seeds::write(streams), |input: &[u8]| {
+fuzz_target!(init: seeds::write(inputs), |input: &[u8]| {
     let &[piece, limit, ref stream @ ..] = input else { return };
     let limit = if limit == 0 { MAX_REQUEST } else { limit.into() };
     let whole = read(stream, stream.len(), limit);
     assert_eq!(read(stream, usize::from(piece) + 1, limit), whole);
 
     let (requests, _) = whole;
-    let arrays: Vec<u8> = requests.iter().flat_map(|words| array(words)).collect();
+    let arrays: Vec<u8> = requests.iter().flat_map(|words| redis::array(words)).collect();
     assert_eq!(read(&arrays, arrays.len(), MAX_REQUEST), (requests, Ok(0)));
 });
 
@@ -49,23 +49,7 @@ fn read(
     (requests, end)
 }
 
-fn array(words: &[Vec<u8>]) -> Vec<u8> {
-    let mut wire = format!("*{}\r\n", words.len()).into_bytes();
-    for word in words {
-        wire.extend([format!("${}\r\n", word.len()).as_bytes(), word, b"\r\n"].concat());
-    }
-    wire
-}
-
-fn streams() -> Vec<Vec<u8>> {
-    let set = array(&[b"SET".into(), b"key".into(), seeds::responses().remove(0)]);
-    let streams: [&[u8]; _] = [
-        &set,
-        b"*2\r\n$3\r\nGET\r\n$0\r\n\r\n*0\r\n*-1\r\n",
-        b"PING\r\n set \"a\\x41\\n\" 'b\\'c'\n",
-    ];
-    streams
-        .iter()
-        .flat_map(|stream| [[0, 0], [3, 40]].map(|head| [&head, *stream].concat()))
-        .collect()
+fn inputs() -> Vec<Vec<u8>> {
+    let inputs_of = |stream: Vec<u8>| [[0, 0], [3, 40]].map(|head| [&head, &stream[..]].concat());
+    redis::streams().into_iter().flat_map(inputs_of).collect()
 }

@@ -8,12 +8,13 @@
 #![no_main]
 
 use libfuzzer_sys::fuzz_target;
-use pith_cache::{PairKey, Stored};
+use pith_cache::{RedisKey, StoredEntry};
 use pith_fuzz::{NOW, seeds};
 use pith_protocol::dns::{Name, Parser};
-use pith_protocol::{Key, Purge};
+use pith_protocol::{Key, Purge, PurgeId, PurgeRecordBuf};
 use pith_server::snapshot::format::{Encoder, Header, Reader};
-use pith_server::snapshot::{Records, Removal, journal};
+use pith_server::snapshot::journal::format as journal;
+use pith_server::snapshot::{Entries, Removal};
 use xxhash_rust::xxh3::xxh3_64;
 
 const FILE: u8 = 0;
@@ -33,7 +34,7 @@ fuzz_target!(init: seeds::write(inputs), |input: &[u8]| {
 });
 
 fn check_payload(payload: &[u8], place: usize, bits: u8) {
-    let mut records = Records(payload);
+    let mut records = Entries(payload);
     let entries: Vec<_> = records.by_ref().collect();
     restore(&entries);
     let (payload, mut file) = (&payload[..payload.len() - records.0.len()], write(&entries));
@@ -58,20 +59,22 @@ fn check_payload(payload: &[u8], place: usize, bits: u8) {
 }
 
 /// Does with the entries what a load does.
-fn restore(entries: &[Stored<'_>]) {
+fn restore(entries: &[StoredEntry<'_>]) {
     let (mut shard, mut parser) = (pith_fuzz::shard(), Parser::new());
     for &entry in entries {
         match entry {
-            Stored::Answer { namespace, message, as_of } => {
-                let Ok(parsed) = parser.parse(message) else { continue };
-                let Ok(key) = Key::of(&parsed, namespace) else { continue };
-                let _ = shard.restore(shard.prepare(&key), message, as_of, NOW);
+            StoredEntry::Answer { namespace, message, as_of, hits } => {
+                let Some(key) = Key::of_unchecked(message, namespace, &mut parser) else {
+                    continue;
+                };
+                shard.restore_answer(shard.prepare(&key), message, as_of, hits, NOW);
             }
-            Stored::Pair { database, key, value, expires_at } => {
-                let key = PairKey::new(database, key);
-                shard.set_pair(shard.prepare_pair(&key), value, expires_at, NOW).unwrap();
-                let is_live = expires_at.is_none_or(|second| second > NOW);
-                assert_eq!(shard.get_pair(shard.prepare_pair(&key), NOW), is_live.then_some(value));
+            StoredEntry::Redis { database, key, value, expires_at, hits } => {
+                let key = RedisKey::new(database, key);
+                shard.redis_delete(shard.prepare_redis(&key), NOW);
+                shard.restore_redis(shard.prepare_redis(&key), value, expires_at, hits, NOW);
+                let found = shard.redis_get(shard.prepare_redis(&key), NOW).map(|hit| hit.value);
+                assert_eq!(found, expires_at.is_none_or(|second| second > NOW).then_some(value));
             }
         }
     }
@@ -79,12 +82,12 @@ fn restore(entries: &[Stored<'_>]) {
 
 fn start() -> Encoder {
     let mut encoder = Encoder::new(MARKER);
-    encoder.header(&Header::default());
+    encoder.start(&Header::default(), &[]);
     encoder
 }
 
 /// A snapshot with a block for each entry.
-fn write(entries: &[Stored<'_>]) -> Vec<u8> {
+fn write(entries: &[StoredEntry<'_>]) -> Vec<u8> {
     let (mut encoder, mut file) = (start(), Vec::new());
     for &entry in entries {
         encoder.entry(entry);
@@ -98,6 +101,7 @@ fn write(entries: &[Stored<'_>]) -> Vec<u8> {
 /// The intact blocks, and whether damage was reported.
 fn read(file: &[u8]) -> Option<(Vec<Vec<u8>>, bool)> {
     let (mut reader, mut blocks) = (Reader::open(file).ok()?, Vec::new());
+    reader.read_purge_log(|purge| assert!(purge.targets().count() > 0)).unwrap();
     while let Some(block) = reader.next_block().unwrap() {
         blocks.push(block.to_vec());
     }
@@ -107,15 +111,23 @@ fn read(file: &[u8]) -> Option<(Vec<Vec<u8>>, bool)> {
 /// Reads it as it is, then with its checksums made right, which no mutation would manage.
 fn check_journal(bytes: &[u8]) {
     let mut summed = bytes.to_vec();
-    for record in summed.chunks_exact_mut(journal::encode(0, &Removal::Flush(None)).len()) {
+    for record in summed.chunks_exact_mut(journal::SLOT) {
         let (content, checksum) = record.split_last_chunk_mut().unwrap();
         *checksum = xxh3_64(content).to_be_bytes();
     }
     for record in [bytes, &summed].into_iter().flat_map(|file| journal::read(file).flatten()) {
         let Some(removal) = &record.removal else { continue };
-        let written = journal::encode(record.id, removal);
-        assert_eq!(journal::read(&written[..]).flatten().collect::<Vec<_>>(), [record]);
+        let written = encode(record.id, removal);
+        let again: Vec<_> =
+            journal::read(&written[..]).flatten().map(|r| (r.id, r.removal)).collect();
+        assert_eq!(again, [(record.id, record.removal)]);
     }
+}
+
+fn encode(id: u64, removal: &Removal) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    journal::encode(id, removal, &mut bytes);
+    bytes
 }
 
 fn inputs() -> Vec<Vec<u8>> {
@@ -123,16 +135,30 @@ fn inputs() -> Vec<Vec<u8>> {
     let mut inputs = Vec::new();
     for message in seeds::responses().iter().take(24) {
         let file = write(&[
-            Stored::Answer { namespace: 1, message, as_of: NOW - 1 },
-            Stored::Pair { database: 1, key: b"key", value: message, expires_at: Some(NOW + 1) },
+            StoredEntry::Answer { namespace: 1, message, as_of: NOW - 1, hits: 3 },
+            StoredEntry::Redis {
+                database: 1,
+                key: b"key",
+                value: message,
+                expires_at: Some(NOW + 1),
+                hits: 0,
+            },
         ]);
         inputs.extend([input(FILE, &file), input(PAYLOAD, &read(&file).unwrap().0.concat())]);
     }
     let name = Name::new(b"\x07example\x03com\0").unwrap();
-    let purges = [Purge::All, Purge::Name(name), Purge::Zone(name)];
-    let purges = purges.map(|purge| Removal::Purge(Box::new(purge.to_buf())));
+    let record = |mut targets: &[_]| {
+        PurgeRecordBuf::take(PurgeId { unix_millis: 1, random: 2 }, "me", &mut targets)
+    };
+    let records = [record(&[Purge::All]), record(&[Purge::Zone(name); 30])];
+    let (mut encoder, mut file) = (Encoder::new(MARKER), Vec::new());
+    encoder.start(&Header::default(), &records);
+    encoder.write_to(&mut file).unwrap();
+    inputs.push(input(FILE, &file));
+    inputs.push(input(JOURNAL, include_bytes!("../../tests/fixtures/version-1.journal")));
+    let purges = records.map(Removal::Purge);
     for removal in purges.iter().chain(&[Removal::Flush(None), Removal::Flush(Some(1))]) {
-        inputs.push(input(JOURNAL, &journal::encode(1, removal).repeat(2)));
+        inputs.push(input(JOURNAL, &encode(1, removal).repeat(2)));
     }
     inputs
 }

@@ -21,6 +21,8 @@ mod protocols;
 mod shards;
 mod sizing;
 mod sockets;
+#[cfg(test)]
+mod testing;
 
 use std::hash::{BuildHasher, RandomState};
 

@@ -1,10 +1,10 @@
 //! What the end-to-end tests share: real programs, real sockets and sample responses.
-//!
-//! The programs are those that `cargo test --workspace` has just built.
 
+mod build;
 pub mod messages;
 mod program;
 pub mod raw;
 pub mod resolvers;
 
-pub use program::{Daemon, Finished, binary, corpus, run, wait_until};
+pub use build::binary;
+pub use program::{DEBUG_CODE, Daemon, Finished, allow_open_files, corpus, run, wait_until};

@@ -9,20 +9,17 @@ use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
 use pith_client::{Client, Config};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, setrlimit};
 use serde_json::Value;
 use tempfile::NamedTempFile;
+
+use crate::binary;
 
 /// Long enough for a debug build on a busy machine. Nothing waits this long when all is well.
 const PATIENCE: Duration = Duration::from_secs(30);
 
-/// The path of one of the workspace's programs.
-pub fn binary(name: &str) -> PathBuf {
-    let test = env::current_exe().unwrap();
-    let path = test.ancestors().nth(2).unwrap().join(name);
-    assert!(path.exists(), "{path:?} is not built; run the tests with `cargo test --workspace`");
-    path
-}
+/// A debug build maps up to this much more code than the release build that `--memory` is sized for.
+pub const DEBUG_CODE: u64 = if cfg!(debug_assertions) { 8 << 20 } else { 0 };
 
 /// A file of the corpus of real traffic.
 pub fn corpus(name: &str) -> PathBuf {
@@ -37,6 +34,13 @@ pub fn wait_until(what: &str, mut is_done: impl FnMut() -> bool) {
         assert!(started.elapsed() < PATIENCE, "gave up waiting until {what}");
         thread::sleep(Duration::from_millis(10));
     }
+}
+
+/// Lets this process have at least so many files open.
+pub fn allow_open_files(needed: usize) {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    assert!(maximum.is_none_or(|files| files >= needed as u64), "`ulimit -Hn` is below {needed}");
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
 }
 
 #[derive(Debug)]
@@ -142,6 +146,14 @@ impl Daemon {
         let mut config = Config::new([self.address()]);
         config.deadline = PATIENCE;
         Client::connect(config).await.unwrap()
+    }
+
+    /// A figure of `/proc/PID/status`, such as `VmHWM`, in bytes.
+    pub fn memory(&self, field: &str) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
+        let kibibytes = line.expect("the program is running").trim_end_matches("kB").trim();
+        kibibytes.parse::<u64>().unwrap() << 10
     }
 
     pub fn id(&self) -> u32 {

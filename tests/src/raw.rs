@@ -5,7 +5,9 @@ use std::net::TcpStream;
 use std::time::Duration;
 
 use pith_protocol::frame::{Frame, MAX_REPLY};
-use pith_protocol::{ErrorCode, Hello, Reply, Request};
+use pith_protocol::{Counters, ErrorCode, Hello, Reply, Request};
+
+use crate::Daemon;
 
 pub struct Raw {
     pub socket: TcpStream,
@@ -60,6 +62,14 @@ impl Raw {
 
     pub fn is_closed(&mut self) -> bool {
         matches!(self.socket.read(&mut [0]), Ok(0))
+    }
+}
+
+/// The totals of a node's statistics.
+pub fn figures(node: &Daemon) -> Counters {
+    match Raw::connect(node.address(), Hello::OPERATOR_SHARD).ask(&Request::Stats) {
+        Reply::Stats(stats) => stats.totals(),
+        other => panic!("not statistics: {other:?}"),
     }
 }
 

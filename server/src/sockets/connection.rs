@@ -128,7 +128,7 @@ impl<S: Session> Connection<S> {
                 }
                 _ if has_more => return Poll::Ready(Ok(Turn::Yield)),
                 Next::Continue => Input::Held,
-                Next::Read { expected_len } if expected_len.max(held.input.len()) > LARGE => {
+                Next::Read { expected_len } if self.reservation.is_some() => {
                     ready!(self.poll_read_large(&mut held.input, expected_len, cx))?
                 }
                 Next::Read { .. } => ready!(self.poll_read(cx))?,
@@ -142,7 +142,7 @@ impl<S: Session> Connection<S> {
     /// Gives the session its input, and sends what it can of the replies.
     #[inline]
     fn serve(&mut self, input: Input, held: &mut Held, cx: &mut Context<'_>) -> io::Result<()> {
-        let Worker { node, index, buffers, busy_poll, .. } = &*self.worker;
+        let Worker { node, index, buffers, busy_poll, large_requests, .. } = &*self.worker;
         let Buffers { input: buffer, output } = &mut *buffers.borrow_mut();
         let bytes = match input {
             Input::Held => &held.input[..],
@@ -170,6 +170,13 @@ impl<S: Session> Connection<S> {
             Input::Held if served.consumed > 0 => drop_front(&mut held.input, served.consumed),
             Input::Held => {}
         }
+        // At once, so that the connections whose turns come next know to read cautiously.
+        if let Next::Read { expected_len } = served.next
+            && let len = expected_len.max(held.input.len())
+            && len > LARGE
+        {
+            self.reservation.get_or_insert_with(|| Reservation::new(large_requests, len));
+        }
         self.next = served.next;
         Ok(())
     }
@@ -192,11 +199,9 @@ impl<S: Session> Connection<S> {
         expected_len: usize,
         cx: &mut Context<'_>,
     ) -> Poll<io::Result<Input>> {
-        let room = &self.worker.large_requests;
-        let len = expected_len.max(input.len());
-        let reservation = self.reservation.get_or_insert_with(|| Reservation::new(room, len));
+        let reservation = self.reservation.as_mut().expect("a large request has one");
         ready!(reservation.poll_granted(cx));
-        match len - input.len() {
+        match expected_len.saturating_sub(input.len()) {
             0 => input.reserve(SMALLEST_READ),
             missing => input.reserve_exact(missing),
         }

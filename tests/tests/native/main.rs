@@ -3,5 +3,6 @@
 mod access;
 mod bad_input;
 mod commands;
+mod limits;
 mod process;
 mod round_trip;

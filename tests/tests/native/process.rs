@@ -1,17 +1,19 @@
 //! `pithd` as a process: allocators, pinning, limits and signals.
 
 use std::fs;
+use std::io::{Read, Write};
+use std::os::unix::net::UnixStream;
 use std::process::Command;
 
 use pith_client::Client;
-use pith_protocol::{ErrorCode, Key, Reply, Request};
+use pith_protocol::{Hello, Key, Reply, Request};
 use pith_tests::messages::{answer, name};
-use pith_tests::raw::Raw;
-use pith_tests::{Daemon, binary, wait_until};
+use pith_tests::raw::{Raw, encode, figures};
+use pith_tests::{Daemon, binary, run, wait_until};
 use rustix::process::Signal;
 
 /// Stores this many MiB, in entries of 1 KiB.
-async fn write(client: &Client, mebibytes: u32) {
+pub async fn write(client: &Client, mebibytes: u32) {
     let name = name("a.test");
     let key = Key::new(name.as_name(), 999);
     let wire = answer(&key, 600, &[7; 1000]);
@@ -35,10 +37,8 @@ async fn the_chosen_allocator_serves_the_allocations_and_the_limit_holds() {
         assert!(grown > 20 << 20, "{allocator} handed out {grown} bytes");
         assert!(stats["evictions"].as_u64().unwrap() > 100_000);
 
-        let status = fs::read_to_string(format!("/proc/{}/status", server.id())).unwrap();
-        let heap = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
-        let kibibytes: u64 = heap.trim_end_matches("kB").trim().parse().unwrap();
-        assert!(kibibytes < 62 << 10, "{allocator} holds {kibibytes} KiB");
+        let heap = server.memory("RssAnon");
+        assert!(heap < 62 << 20, "{allocator} holds {heap} bytes");
     }
 }
 
@@ -92,15 +92,6 @@ fn it_stops_cleanly_on_either_signal() {
     }
 }
 
-#[test]
-fn connections_past_the_limit_are_told_so() {
-    let server = Daemon::pithd(&["--max-connections", "4"]);
-    let held = [0, 1, 2, 3].map(|shard| Raw::connect(server.address(), shard));
-    assert_eq!(Raw::dial(server.address()).error(), ErrorCode::Overloaded);
-    drop(held);
-    wait_until("there is room again", || server.pith(["ping"]).code == Some(0));
-}
-
 #[tokio::test]
 async fn a_client_makes_do_with_the_connections_that_there_is_room_for() {
     let server = Daemon::pithd(&["--max-connections", "1"]);
@@ -148,4 +139,63 @@ fn a_log_that_cannot_be_written_stops_nothing() {
     let snapshot = directory.path().join("snapshot");
     let mut server = under_bash("2>/dev/full", ["--snapshot", snapshot.to_str().unwrap()]);
     assert!(server.stop(Signal::TERM).success() && snapshot.exists());
+}
+
+#[test]
+fn check_tests_the_settings_beside_a_running_server_and_changes_nothing() {
+    let directory = tempfile::tempdir().unwrap();
+    let [snapshot, notes] =
+        ["snapshot", "notes"].map(|name| directory.path().join(name).display().to_string());
+    fs::write(&notes, "my\nown\nnotes").unwrap();
+    let server = Daemon::pithd(&["--snapshot", &snapshot]);
+    let check = |args: &[&str]| run(Daemon::pithd_command(&["--check"]).args(args));
+    let report = check(&["--listen", server.address(), "--snapshot", &snapshot]).success();
+    assert!(report.contains("valid") && !fs::exists(&snapshot).unwrap(), "{report}");
+    for (args, cause) in [
+        (["--snapshot", &notes], "not a pith snapshot"),
+        (["--snapshot", "/nonexistent/snapshot"], "/nonexistent"),
+        (["--token-file", &notes], "holds 3 secrets"),
+        (["--unbound-secret-file", &notes], "one line"),
+        (["--memory", "1MiB"], "too small"),
+        (["--redis-tls", "--trusted-network"], "--tls-cert"),
+    ] {
+        let finished = check(&args);
+        assert!(finished.code == Some(1) && finished.stderr.contains(cause), "{finished:?}");
+    }
+}
+
+#[test]
+fn the_native_protocol_is_served_on_a_unix_socket_whose_file_goes_with_the_server() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("native.sock");
+    let mut server = Daemon::pithd(&["--listen", path.to_str().unwrap(), "--shards", "1"]);
+    let mut socket = UnixStream::connect(&path).unwrap();
+    let hello = Request::Hello(Hello { shard: 0, token: b"" });
+    socket.write_all(&[encode(&hello, 1), encode(&Request::Ping, 2)].concat()).unwrap();
+    let mut wanted = Vec::new();
+    Reply::Welcome { shards: 1, shard: 0 }.write(1, &mut wanted);
+    Reply::Done.write(2, &mut wanted);
+    let mut replies = vec![0; wanted.len()];
+    socket.read_exact(&mut replies).unwrap();
+    assert_eq!(replies, wanted);
+    assert!(server.stop(Signal::TERM).success() && !path.exists());
+}
+
+#[test]
+fn a_core_polls_only_while_requests_keep_coming() {
+    let server = Daemon::pithd(&["--shards", "1", "--busy-poll", "10ms"]);
+    let mut connection = Raw::connect(server.address(), 0);
+    let before = figures(&server)["cpu_micros"];
+    (0..100).for_each(|_| assert_eq!(connection.ask(&Request::Ping), Reply::Done));
+    let is_asleep = |thread: std::io::Result<fs::DirEntry>| {
+        let status = fs::read_to_string(thread.unwrap().path().join("status"));
+        !status.unwrap_or_default().contains("(running)")
+    };
+    wait_until("every thread sleeps", || {
+        fs::read_dir(format!("/proc/{}/task", server.id())).unwrap().all(is_asleep)
+    });
+    let quiet = figures(&server)["cpu_micros"];
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    let spent = [quiet - before, figures(&server)["cpu_micros"] - quiet];
+    assert!(spent[1] < 50_000, "microseconds of CPU while busy, and then idle: {spent:?}");
 }

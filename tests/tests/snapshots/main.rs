@@ -3,6 +3,7 @@
 mod crashes;
 mod files;
 mod loading;
-mod pairs;
+mod purge_log;
+mod redis_entries;
 mod restarts;
 mod support;

@@ -102,15 +102,18 @@ fn a_wall_clock_that_has_been_set_back_lengthens_no_ttl() {
 }
 
 #[test]
-fn a_smaller_memory_takes_what_fits() {
+fn a_smaller_memory_takes_what_fits_and_the_popular_entries_first() {
     let disk = Disk::new();
     let mut server = disk.start(&[]);
     let names: Vec<_> = (0..1500).map(|number| name(&format!("large{number}.test"))).collect();
     let keys = names.iter().map(|name| Key::new(name.as_name(), 65280));
     keys.clone().for_each(|key| server.put(key, &answer(&key, TTL, &[7; 10_000])));
+    let popular = keys.clone().step_by(10);
+    (0..3).for_each(|_| assert!(popular.clone().all(|key| server.get(key).is_some())));
     server.stop();
 
     let mut server = disk.start(&["--memory", "16MiB", "--shards", "1"]);
+    assert_eq!(popular.filter(|&key| server.get(key).is_none()).count(), 0);
     let found: Vec<_> = keys.filter_map(|key| server.get(key)).collect();
     assert!((400..1000).contains(&found.len()), "{}", found.len());
     assert!(found.iter().all(|(wire, _)| first_record(wire).1 == [7; 10_000]));

@@ -13,19 +13,16 @@ mod tenant;
 
 use std::path::Path;
 use std::time::{Duration, Instant};
-use std::{env, fs, thread};
+use std::{env, thread};
 
-use pith_protocol::{Counters, Reply, Request};
-use pith_tests::raw::Raw;
-use pith_tests::{Daemon, wait_until};
-use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
+use pith_tests::raw::figures;
+use pith_tests::{DEBUG_CODE, Daemon, allow_open_files, wait_until};
+use rustix::process::Signal;
 
 use crate::nuisance::Nuisance;
 use crate::tenant::Tenant;
 
 const MEMORY: u64 = 48 << 20;
-/// A debug build maps up to this much more code than the release build that the limit is sized for.
-const DEBUG_CODE: u64 = if cfg!(debug_assertions) { 6 << 20 } else { 0 };
 const CONNECTIONS: usize = 5000;
 /// Room for the slow readers and the senders of garbage.
 const MAX_CONNECTIONS: usize = CONNECTIONS + 500;
@@ -42,19 +39,19 @@ fn answers_stay_right_and_memory_stays_flat() {
     let seconds = env::var("PITH_SOAK_SECONDS")
         .map_or(15, |text| text.parse().expect("PITH_SOAK_SECONDS is a whole number of seconds"));
     assert!(seconds >= 15, "PITH_SOAK_SECONDS must be at least 15, for everything to happen");
-    allow_many_files();
+    allow_open_files(MAX_CONNECTIONS + 100);
     let directory = tempfile::tempdir().unwrap();
     let mut node = start(directory.path(), seconds);
     let mut tenants = [0, 1].map(|number| Tenant::new(number, &node, CONNECTIONS / 2));
     wait_until("the cache is full", || {
         tenants.iter_mut().for_each(|tenant| (0..100).for_each(|_| tenant.exchange()));
-        stats(&node)["evictions"] > 0
+        figures(&node)["evictions"] > 0
     });
     soak(&node, &mut tenants, WARM_UP);
 
-    let before = stats(&node);
+    let before = figures(&node);
     let resident = soak(&node, &mut tenants, Duration::from_secs(seconds));
-    let (after, peak) = (stats(&node), status_bytes(&node, "VmHWM:"));
+    let (after, peak) = (figures(&node), node.memory("VmHWM"));
     let tallies = tenants.each_mut().map(Tenant::take_tallies);
     for (native, redis) in tallies {
         println!("native: {native:?}\nRedis: {redis:?}");
@@ -72,7 +69,7 @@ fn answers_stay_right_and_memory_stays_flat() {
 
     assert!(node.stop(Signal::TERM).success());
     let node = start(directory.path(), seconds);
-    wait_until("the snapshot is loaded", || stats(&node)["snapshot_loading"] == 0);
+    wait_until("the snapshot is loaded", || figures(&node)["snapshot_loading"] == 0);
     for tenant in &mut tenants {
         tenant.connect(&node, tenant::MIN_CONNECTIONS);
         tenant.read_back();
@@ -101,7 +98,7 @@ fn soak(node: &Daemon, tenants: &mut [Tenant], length: Duration) -> Vec<u64> {
             let mut nuisance = Nuisance::new(node);
             repeat(NUISANCE_PAUSE, &mut || nuisance.step());
         });
-        repeat(SAMPLE_PAUSE, &mut || resident.push(status_bytes(node, "RssAnon:")));
+        repeat(SAMPLE_PAUSE, &mut || resident.push(node.memory("RssAnon")));
     });
     resident
 }
@@ -124,24 +121,4 @@ fn start(directory: &Path, seconds: u64) -> Daemon {
     command.args(["--stale-for", &ledger::STALE_FOR.to_string()]);
     command.args(["--snapshot-interval", &(seconds / 5).min(10).to_string()]);
     Daemon::start(command.arg("--snapshot").arg(directory.join("snapshot")))
-}
-
-fn stats(node: &Daemon) -> Counters {
-    match Raw::connect(node.address(), 0).ask(&Request::Stats) {
-        Reply::Stats(stats) => stats.totals(),
-        other => panic!("not statistics: {other:?}"),
-    }
-}
-
-/// Asks the kernel, so that the server is not its own witness.
-fn status_bytes(node: &Daemon, field: &str) -> u64 {
-    let status = fs::read_to_string(format!("/proc/{}/status", node.id())).unwrap();
-    let kib = status.split_whitespace().skip_while(|&word| word != field).nth(1);
-    kib.expect("the server is running").parse::<u64>().unwrap() << 10
-}
-
-fn allow_many_files() {
-    let (maximum, needed) = (getrlimit(Resource::Nofile).maximum, MAX_CONNECTIONS as u64 + 100);
-    assert!(maximum.is_none_or(|files| files >= needed), "`ulimit -Hn` must be at least {needed}");
-    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
 }

@@ -1,4 +1,4 @@
-//! Redis pairs and flushes across restarts.
+//! Redis entries and flushes across restarts.
 
 use pith_tests::run;
 
@@ -13,7 +13,7 @@ fn redis(server: &Server, command: &str) -> String {
 
 #[test]
 #[ignore = "needs redis-cli"]
-fn pairs_come_back_and_flushes_hold_after_a_kill() {
+fn entries_come_back_and_flushes_hold_after_a_kill() {
     let disk = fixture();
     let start = |shards| disk.start(&["--redis-listen", "127.0.0.1:0", "--shards", shards]);
     let server = start("2");
