@@ -6,5 +6,5 @@ mod program;
 pub mod raw;
 pub mod resolvers;
 
-pub use build::binary;
-pub use program::{DEBUG_CODE, Daemon, Finished, allow_open_files, corpus, run, wait_until};
+pub use build::{binary, resident_limit};
+pub use program::{Daemon, Finished, allow_open_files, corpus, run, wait_until};

@@ -18,9 +18,6 @@ use crate::binary;
 /// Long enough for a debug build on a busy machine. Nothing waits this long when all is well.
 const PATIENCE: Duration = Duration::from_secs(30);
 
-/// A debug build maps up to this much more code than the release build that `--memory` is sized for.
-pub const DEBUG_CODE: u64 = if cfg!(debug_assertions) { 8 << 20 } else { 0 };
-
 /// A file of the corpus of real traffic.
 pub fn corpus(name: &str) -> PathBuf {
     PathBuf::from(env::var_os("PITH_CORPUS").expect("PITH_CORPUS names the corpus directory"))

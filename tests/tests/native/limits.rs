@@ -6,7 +6,7 @@ use std::thread;
 use pith_protocol::{ErrorCode, Generation, Hello, Key, Reply, Request};
 use pith_tests::messages::{answer, name};
 use pith_tests::raw::{Raw, encode, figures};
-use pith_tests::{DEBUG_CODE, Daemon, allow_open_files, wait_until};
+use pith_tests::{Daemon, allow_open_files, resident_limit, wait_until};
 
 const MEMORY: u64 = 64 << 20;
 
@@ -80,7 +80,7 @@ async fn a_thousand_exports_scans_or_stats_at_once_stay_within_the_memory() {
     crowd.iter_mut().for_each(|connection| connection.send(b"SCAN 0 COUNT 1000\r\n"));
     crowd.iter_mut().for_each(|connection| expect(connection, "*2\r\n"));
     let peak = server.memory("VmHWM");
-    assert!(peak <= MEMORY + MEMORY / 20 + DEBUG_CODE, "{peak} bytes were resident");
+    assert!(peak <= resident_limit(MEMORY), "{peak} bytes were resident");
 }
 
 #[test]

@@ -3,7 +3,8 @@
 //! `PITH_SOAK_SECONDS` sets the length, which is 15 by default:
 //!
 //! ```text
-//! PITH_SOAK_SECONDS=1200 cargo test --workspace --release --test soak -- --nocapture
+//! cargo build --release --bin pithd
+//! PITH_RELEASE_BUILD=$PWD/target/release PITH_SOAK_SECONDS=1200 cargo test --test soak -- --nocapture
 //! ```
 
 mod ledger;
@@ -16,7 +17,7 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use pith_tests::raw::figures;
-use pith_tests::{DEBUG_CODE, Daemon, allow_open_files, wait_until};
+use pith_tests::{Daemon, allow_open_files, resident_limit, wait_until};
 use rustix::process::Signal;
 
 use crate::nuisance::Nuisance;
@@ -107,10 +108,7 @@ fn assert_flat(resident: &[u64], peak: u64) {
     let mean = |samples: &[u64]| samples.iter().sum::<u64>() / samples.len() as u64;
     let quarters: Vec<_> = resident.chunks(resident.len().div_ceil(4)).map(mean).collect();
     println!("resident bytes: limit {MEMORY}, peak {peak}, without code by quarter {quarters:?}");
-    assert!(
-        peak <= MEMORY + MEMORY / 20 + DEBUG_CODE,
-        "resident memory passed 1.05 times the limit"
-    );
+    assert!(peak <= resident_limit(MEMORY), "resident memory passed 1.05 times the limit");
     assert!(quarters[3] <= quarters[1] + MEMORY / 50, "resident memory grows");
 }
 
