@@ -37,7 +37,7 @@ mod tier;
 mod transport;
 
 pub use address::NodeAddress;
-pub use admin::{Export, LoggedPurge, NodeResult, PurgeLogs};
+pub use admin::{Export, ListPart, Listing, LoggedPurge, NodeResult, PurgeLogs, Samples, Watch};
 pub use bytes::Bytes;
 pub use client::Client;
 pub use config::{Config, Security};

@@ -7,6 +7,7 @@
 pub mod dns;
 pub mod frame;
 mod generation;
+mod inspect;
 mod key;
 pub mod message_file;
 mod node;
@@ -20,6 +21,7 @@ mod stats;
 mod subnet;
 
 pub use generation::Generation;
+pub use inspect::{EntryPlace, Event, Freshness, ListPage, ListedEntry, Sample, SamplePage};
 pub use key::{Key, KeyBuf};
 pub use node::NodeInfo;
 pub use purge::{

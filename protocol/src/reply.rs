@@ -3,7 +3,9 @@
 use std::borrow::Cow;
 
 use crate::frame::{self, Body, Frame, FrameError};
-use crate::{Generation, LeaseId, NodeInfo, PurgePage, Purged, Refusal, Stats, Value};
+use crate::{
+    Generation, LeaseId, ListPage, NodeInfo, PurgePage, Purged, Refusal, SamplePage, Stats, Value,
+};
 
 const WELCOME: u8 = 0x81;
 const DONE: u8 = 0x82;
@@ -18,6 +20,8 @@ const ENTRIES: u8 = 0x8A;
 const NODE: u8 = 0x8B;
 const PURGES: u8 = 0x8C;
 const VALUE: u8 = 0x8D;
+const LISTED: u8 = 0x8E;
+const SAMPLES: u8 = 0x8F;
 const ERROR: u8 = 0xFF;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -46,6 +50,8 @@ pub enum Reply<'a> {
     Purges(PurgePage<'a>),
     /// A Redis entry, or `None` if there is none.
     Value(Option<Value<&'a [u8]>>),
+    Listed(ListPage<'a>),
+    Samples(SamplePage<'a>),
     Error {
         code: ErrorCode,
         text: Cow<'a, str>,
@@ -213,6 +219,8 @@ impl<'a> Reply<'a> {
             NODE => Self::Node(NodeInfo::read(&mut body)?),
             PURGES => Self::Purges(PurgePage::read(&mut body)?),
             VALUE => Self::Value(Value::read(&mut body)?),
+            LISTED => Self::Listed(ListPage::read(&mut body)?),
+            SAMPLES => Self::Samples(SamplePage::read(&mut body)?),
             ERROR => Self::Error {
                 code: body.choice("error code", 1, &ErrorCode::ALL)?,
                 text: String::from_utf8_lossy(body.rest()),
@@ -267,6 +275,14 @@ impl<'a> Reply<'a> {
             Self::Value(value) => {
                 value.inspect(|value| value.write(out));
                 VALUE
+            }
+            Self::Listed(page) => {
+                page.write(out);
+                LISTED
+            }
+            Self::Samples(page) => {
+                page.write(out);
+                SAMPLES
             }
             Self::Error { code, text } => {
                 out.push(*code as u8);

@@ -23,6 +23,8 @@ const FOLLOW_PURGES: u8 = 0x0F;
 const GET_VALUE: u8 = 0x10;
 const SET_VALUE: u8 = 0x11;
 const DELETE_VALUE: u8 = 0x12;
+const LIST: u8 = 0x13;
+const WATCH: u8 = 0x14;
 
 const MAGIC: &[u8] = b"pith";
 const ALLOW_STALE: u8 = 1;
@@ -97,6 +99,16 @@ pub enum Request<'a> {
     },
     DeleteValue {
         key: RedisKey<'a>,
+    },
+    /// Asks for some of the entries that a purge would remove. The first request has cursor 0.
+    List {
+        target: Purge<'a>,
+        cursor: u64,
+    },
+    /// Asks for the samples of lookups after `cursor`, and keeps the node taking them for a few
+    /// seconds. The first request has cursor 0.
+    Watch {
+        cursor: u64,
     },
 }
 
@@ -221,6 +233,8 @@ impl<'a> Request<'a> {
                 Self::SetValue { key, generation, expires_at, value: body.rest() }
             }
             DELETE_VALUE => Self::DeleteValue { key: RedisKey::read(body)? },
+            LIST => Self::List { cursor: body.u64()?, target: Purge::read(body)? },
+            WATCH => Self::Watch { cursor: body.u64()? },
             opcode => return Err(FrameError::UnknownOpcode { opcode }),
         };
         whole.finish(request)
@@ -309,6 +323,15 @@ impl<'a> Request<'a> {
             Self::DeleteValue { key } => {
                 key.write(out);
                 DELETE_VALUE
+            }
+            Self::List { target, cursor } => {
+                out.extend(cursor.to_be_bytes());
+                target.write(out);
+                LIST
+            }
+            Self::Watch { cursor } => {
+                out.extend(cursor.to_be_bytes());
+                WATCH
             }
         });
     }

@@ -62,6 +62,8 @@ fn every_example_is_what_the_code_reads_and_writes() {
         ("delete", Request::Delete { key: Key { namespace: 7, dnssec_ok: true, subnet, ..key } }),
         ("release", Request::Release { key, lease, reason: Release::Failed }),
         ("purge", Request::Purge(zone)),
+        ("list", Request::List { target: zone, cursor: 0 }),
+        ("watch", Request::Watch { cursor: 1 }),
     ];
     for (name, request) in requests {
         let (documented, mut written) = (examples.remove(name).unwrap(), Vec::new());
@@ -81,7 +83,11 @@ fn every_example_is_what_the_code_reads_and_writes() {
         connections: 3,
         max_connections: 4,
     };
+    let (entries, samples) = (listed_entries(&message, redis_key), samples(name.as_name()));
+    let samples = SamplePage { cursor: 21, has_gap: false, has_more: true, samples: &samples };
     let replies = [
+        ("listed", Reply::Listed(ListPage { cursor: 0, visited: 7, held: 7, entries: &entries })),
+        ("samples", Reply::Samples(samples)),
         ("node", Reply::Node(info)),
         ("purges", Reply::Purges(PurgePage::of(&log, generation, 1000))),
         ("value", Reply::Value(Some(Value { bytes: b"v", seconds_left: Some(300) }))),
@@ -116,6 +122,42 @@ fn every_example_is_what_the_code_reads_and_writes() {
     assert!(examples.is_empty(), "unchecked: {examples:?}");
 }
 
+/// The bytes of two entries, which must read back as they were.
+fn listed_entries(message: &[u8], key: RedisKey<'_>) -> Vec<u8> {
+    let entries = [
+        (EntryPlace::Namespace(7), Freshness::SecondsLeft(300)),
+        (EntryPlace::Redis(key), Freshness::SecondsStale(5)),
+    ];
+    let entries = entries.map(|(place, freshness)| ListedEntry { place, freshness, message });
+    let mut bytes = Vec::new();
+    entries.iter().for_each(|entry| entry.write(&mut bytes));
+    assert!(ListedEntry::all_in(&bytes).eq(entries));
+    bytes
+}
+
+/// The bytes of two samples, which must read back as they were.
+fn samples(name: Name<'_>) -> Vec<u8> {
+    let samples = [
+        Sample { event: Event::NegativeHit, weight: 16, name: Some(name) },
+        Sample { event: Event::Miss, weight: 1, name: None },
+    ];
+    let mut bytes = Vec::new();
+    samples.iter().for_each(|sample| sample.write(&mut bytes));
+    assert!(Sample::all_in(&bytes).eq(samples));
+    assert_eq!(samples.iter().map(Sample::wire_len).sum::<usize>(), bytes.len());
+    bytes
+}
+
+#[test]
+fn a_page_that_ends_inside_an_item_is_an_error() {
+    let examples = examples();
+    for name in ["listed", "samples"] {
+        let whole = frame(&examples[name]);
+        let cut = Frame { body: &whole.body[..whole.body.len() - 1], ..whole };
+        assert_eq!(Reply::read(&cut), Err(FrameError::Cut), "{name}");
+    }
+}
+
 #[test]
 fn every_refusal_is_documented_under_its_number() {
     let document = document();
@@ -139,7 +181,7 @@ fn lengths_are_5_to_the_limit() {
 #[test]
 fn a_request_that_is_cut_or_padded_is_an_error() {
     let examples = examples();
-    for name in ["get", "delete", "release", "purge", "follow", "get-value"] {
+    for name in ["get", "delete", "release", "purge", "follow", "get-value", "list", "watch"] {
         let whole = frame(&examples[name]);
         for len in 0..whole.body.len() {
             assert!(

@@ -3,8 +3,12 @@
 mod every_node;
 mod export;
 mod line;
+mod list;
 mod purge;
+mod watch;
 
 pub use every_node::NodeResult;
 pub use export::Export;
+pub use list::{ListPart, Listing};
 pub use purge::{LoggedPurge, PurgeLogs};
+pub use watch::{Samples, Watch};
