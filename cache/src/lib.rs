@@ -43,6 +43,7 @@ pub use answer::Prepared;
 pub use config::{Config, ConfigError};
 pub use leases::Caller;
 pub use pith_protocol as protocol;
+pub use redis_entry::Trailer as UnboundTrailer;
 pub use redis_entry::{
     DATABASES, MAX_REDIS_KEY, MAX_REDIS_VALUE, PreparedRedisKey, RedisError, RedisKey,
 };

@@ -48,6 +48,12 @@ impl<'a> RedisKey<'a> {
         Route(foldhash::quality::FixedState::default().hash_one(self.compact())).shard(shards)
     }
 
+    /// The key as it was given.
+    #[inline]
+    pub fn as_bytes(&self) -> &'a [u8] {
+        self.bytes
+    }
+
     #[inline]
     pub(super) fn compact(&self) -> CompactKey<'_> {
         match &self.digest {

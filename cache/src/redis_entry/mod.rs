@@ -19,5 +19,5 @@ pub use encode::{MAX_REDIS_VALUE, RedisEncoder, RedisError};
 pub use expiry::{expiry_of, stored_form, times_of};
 pub use key::{DATABASES, MAX_REDIS_KEY, RedisKey, database_of};
 pub use stored_key::{PreparedRedisKey, RedisKeys};
-pub use unbound::DEFAULT_UNBOUND_SECRET;
+pub use unbound::{DEFAULT_UNBOUND_SECRET, Trailer};
 pub use value::ValueUnpacker;

@@ -7,6 +7,7 @@ mod purges;
 pub mod snapshot;
 mod stats;
 mod threads;
+mod traffic;
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -22,6 +23,8 @@ use snapshot::{SavedState, Snapshots};
 use stats::HugePages;
 pub use threads::Threads;
 use tokio::sync::Semaphore;
+pub use traffic::Tap;
+use traffic::Traffic;
 
 use crate::access::Access;
 use crate::random;
@@ -57,6 +60,7 @@ pub struct Node {
     pub threads: Arc<Threads>,
     pub admission: Admission,
     pub purges: Purges,
+    pub traffic: Traffic,
     snapshots: Option<Arc<Snapshots>>,
     huge_pages: HugePages,
     /// Each walk builds a large reply, so there is at most one for each core.
@@ -75,6 +79,7 @@ impl Node {
         Arc::new(Self {
             admission: Admission::new(settings.max_connections),
             purges: Purges::new(Arc::clone(&shards), snapshots.clone(), purge_log),
+            traffic: Traffic::new(settings.memory),
             huge_pages: HugePages::default(),
             walks: Semaphore::new(shards.count()),
             incarnation: random(),
@@ -116,8 +121,9 @@ impl Node {
 
     /// Does one slice of a shard's sweep or upkeep, and returns whether more is waiting.
     pub fn upkeep(&self, index: usize) -> bool {
-        let mut shard = self.shards.lock(index);
-        let has_more = shard.upkeep(self.shards.clock.seconds());
+        let (mut shard, now) = (self.shards.lock(index), self.shards.clock.seconds());
+        self.traffic.upkeep(now);
+        let has_more = shard.upkeep(now);
         self.purges.note_swept(shard.take_finished_purges());
         has_more
     }

@@ -5,6 +5,7 @@ use pith_protocol::dns::Parser;
 use pith_protocol::frame::{Frame, MAX_REQUEST};
 use pith_protocol::{Advice, Key, Refusal, Reply, Request};
 
+use crate::control::Tap;
 use crate::protocols::OUTPUT_LIMIT;
 use crate::shards::{Batch, ConnectionId, Queued, Shards};
 
@@ -71,6 +72,7 @@ impl Answerer {
         &mut self,
         shard: &mut Shard,
         group: &[&Queued<AnswerRequest<'_>>],
+        mut tap: Option<Tap<'_>>,
         output: &mut Vec<u8>,
         now: u32,
     ) -> usize {
@@ -80,7 +82,7 @@ impl Answerer {
             |queued| (queued.item.key(), queued.item.response()),
             |shard, queued, key| {
                 if output.len() < OUTPUT_LIMIT {
-                    self.answer(shard, queued, key, output, now);
+                    self.answer(shard, queued, key, tap.as_mut(), output, now);
                     count += 1;
                 }
             },
@@ -101,17 +103,21 @@ impl Answerer {
         shard: &mut Shard,
         queued: &Queued<AnswerRequest<'_>>,
         key: Prepared<'_>,
+        tap: Option<&mut Tap<'_>>,
         output: &mut Vec<u8>,
         now: u32,
     ) {
         let (id, connection) = (queued.item.id, self.connection.0);
         let (generation, as_of, message) = match queued.item.request {
-            Request::Get { options, .. } => {
+            Request::Get { key: ref asked, options } => {
                 let lookup = shard.lookup(key, options, Caller { connection, request: id }, now);
                 if matches!(lookup.advice, Advice::Resolve(_) | Advice::Wait)
                     && !self.lease_shards.contains(&queued.shard())
                 {
                     self.lease_shards.push(queued.shard());
+                }
+                if let Some(tap) = tap {
+                    tap.answer_lookup(asked, &lookup);
                 }
                 return lookup.write(id, output);
             }
@@ -120,6 +126,9 @@ impl Answerer {
             ref other => return answer_rare(shard, other, key, now).write(id, output),
         };
         // A response is often a second old when it arrives, since time counts in whole seconds.
+        if let Some(tap) = tap {
+            tap.answer_store(queued.item.key(), message);
+        }
         let age = now.saturating_sub(as_of);
         let stored = if age > 1
             && let Some(expired) = zeroed_if_expired(message, age)

@@ -3,6 +3,7 @@
 mod answers;
 mod follow;
 mod hello;
+mod list;
 mod redis_entries;
 mod session;
 mod slow;

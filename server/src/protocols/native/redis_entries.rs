@@ -7,6 +7,7 @@ use pith_protocol::frame::{Frame, MAX_REQUEST};
 use pith_protocol::{Refusal, Reply, Request, Value};
 
 use super::answers::write_stored;
+use crate::control::Tap;
 use crate::protocols::OUTPUT_LIMIT;
 use crate::shards::{Batch, Queued, Shards};
 
@@ -64,6 +65,7 @@ pub fn gather<'a>(input: &'a [u8], shards: &Shards, batch: &mut Batch<ValueReque
 pub fn answer_group(
     shard: &mut Shard,
     group: &[&Queued<ValueRequest<'_>>],
+    mut tap: Option<Tap<'_>>,
     output: &mut Vec<u8>,
     now: u32,
 ) -> usize {
@@ -73,7 +75,7 @@ pub fn answer_group(
         |queued| (&queued.item.key, queued.item.value()),
         |shard, queued, key| {
             if output.len() < OUTPUT_LIMIT {
-                answer(shard, &queued.item, key, output, now);
+                answer(shard, &queued.item, key, tap.as_mut(), output, now);
                 count += 1;
             }
         },
@@ -85,20 +87,27 @@ fn answer(
     shard: &mut Shard,
     &ValueRequest { request, id, .. }: &ValueRequest<'_>,
     key: PreparedRedisKey<'_>,
+    tap: Option<&mut Tap<'_>>,
     output: &mut Vec<u8>,
     now: u32,
 ) {
     match request {
-        Request::GetValue { is_copy, .. } => {
+        Request::GetValue { key: asked, is_copy } => {
             let hit =
                 if is_copy { shard.redis_get_copy(key, now) } else { shard.redis_get(key, now) };
+            if let Some(tap) = tap.filter(|_| !is_copy) {
+                tap.redis_lookup(asked.bytes, hit.map(|hit| hit.value));
+            }
             let value = hit.map(|hit| Value {
                 bytes: hit.value,
                 seconds_left: hit.expires_at.map(|second| second - now),
             });
             Reply::Value(value).write(id, output);
         }
-        Request::SetValue { generation, expires_at, value, .. } => {
+        Request::SetValue { key: asked, generation, expires_at, value } => {
+            if let Some(tap) = tap {
+                tap.redis_store(asked.bytes, value);
+            }
             let stored =
                 shard.redis_set(key, value, expires_at.map(NonZeroU32::get), generation, now);
             let refusal = |error| match error {

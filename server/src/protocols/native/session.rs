@@ -97,7 +97,7 @@ impl NativeSession {
             return self.answer_redis_batch(input, output, now);
         }
         let is_done = batch.run(shards, &mut self.done, |shard, group| {
-            self.answerer.answer_group(shard, group, output, now)
+            self.answerer.answer_group(shard, group, self.node.traffic.tap(), output, now)
         });
         self.end_batch(is_done, len, batch.len())
     }
@@ -110,7 +110,7 @@ impl NativeSession {
             return Batched::Nothing;
         }
         let is_done = batch.run(shards, &mut self.done, |shard, group| {
-            redis_entries::answer_group(shard, group, output, now)
+            redis_entries::answer_group(shard, group, self.node.traffic.tap(), output, now)
         });
         self.end_batch(is_done, len, batch.len())
     }
@@ -174,6 +174,13 @@ impl NativeSession {
             Request::Snapshot => return Some(Job::Save),
             Request::Export { namespace, cursor } => {
                 return Some(Job::Export { namespace, cursor });
+            }
+            Request::List { target, cursor } => {
+                return Some(Job::List { target: Box::new(target.to_buf()), cursor });
+            }
+            Request::Watch { cursor } => {
+                self.node.traffic.watch(cursor, now, |page| Reply::Samples(page).write(id, output));
+                return None;
             }
             Request::Purge(purge) => {
                 return Some(Job::FinishPurge(purges.apply_new(purge, self.peer)));

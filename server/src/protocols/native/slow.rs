@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use pith_cache::StoredEntry;
-use pith_protocol::{ErrorCode, PurgeId, Reply, message_file};
+use pith_protocol::{ErrorCode, PurgeBuf, PurgeId, Reply, message_file};
 
+use super::list;
 use crate::control::Node;
 use crate::protocols::{FLUSH_AT, SlowReply};
 
@@ -13,6 +14,10 @@ pub enum Job {
     Save,
     Export {
         namespace: u32,
+        cursor: u64,
+    },
+    List {
+        target: Box<PurgeBuf>,
         cursor: u64,
     },
     /// Wait until the purge is on disk and its entries are freed.
@@ -40,6 +45,9 @@ impl Job {
             Self::Export { namespace, cursor } => {
                 let cursor = export(node, namespace, cursor, messages).await;
                 Reply::Entries { cursor, messages }
+            }
+            Self::List { target, cursor } => {
+                Reply::Listed(list::page(node, target.as_purge(), cursor, messages).await)
             }
             Self::FinishPurge(purge) => Reply::Purged(node.purges.finished(purge).await?),
             Self::RecordPurge(purge) => {

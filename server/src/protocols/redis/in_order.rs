@@ -12,8 +12,9 @@ use pith_cache::Shard;
 use pith_resp::Reply;
 
 use super::keyed::{self, KeyedCommand, Now};
+use crate::control::{Node, Tap};
 use crate::protocols::{FLUSH_AT, OUTPUT_LIMIT};
-use crate::shards::{BATCH, Batch, Done, Queued, Shards};
+use crate::shards::{BATCH, Batch, Done, Queued};
 
 /// The replies that wait for their turn.
 struct EarlyReplies {
@@ -50,15 +51,15 @@ impl InOrder {
     #[inline]
     pub fn run(
         &mut self,
-        shards: &Shards,
+        node: &Node,
         batch: &Batch<KeyedCommand<'_>>,
         now: Now,
         output: &mut Vec<u8>,
         mut write: impl FnMut(Reply<'_>, &mut Vec<u8>),
     ) -> bool {
         let Self { done, replies } = self;
-        batch.run(shards, done, |shard, group| {
-            replies.run_group(shard, group, now, output, &mut write)
+        batch.run(&node.shards, done, |shard, group| {
+            replies.run_group(shard, group, node.traffic.tap(), now, output, &mut write)
         });
         replies.send_due(output);
         if replies.waiting == 0 {
@@ -79,6 +80,7 @@ impl Replies {
         &mut self,
         shard: &mut Shard,
         group: &[&Queued<KeyedCommand<'_>>],
+        mut tap: Option<Tap<'_>>,
         now: Now,
         output: &mut Vec<u8>,
         write: &mut impl FnMut(Reply<'_>, &mut Vec<u8>),
@@ -91,8 +93,9 @@ impl Replies {
             self.able_to_run(group),
             |queued| (&queued.item.key, queued.item.action.value()),
             |shard, queued, key| {
-                let reply =
-                    |out: &mut _| write(keyed::run(&queued.item.action, shard, key, now), out);
+                let reply = |out: &mut _| {
+                    write(keyed::run(&queued.item, shard, key, tap.as_mut(), now), out)
+                };
                 is_stuck = is_stuck || !self.add(queued.position(), output, reply);
                 count += usize::from(!is_stuck);
             },

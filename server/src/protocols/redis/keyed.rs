@@ -7,6 +7,8 @@ use pith_cache::{PreparedRedisKey, RedisError, RedisKey, Shard};
 use pith_protocol::Generation;
 use pith_resp::{Action, Error, Reply};
 
+use crate::control::Tap;
+
 const SECOND: i64 = 1000;
 
 pub struct KeyedCommand<'a> {
@@ -37,19 +39,27 @@ impl Now {
 
 #[inline]
 pub fn run<'s>(
-    action: &Action<'_>,
+    command: &KeyedCommand<'_>,
     shard: &'s mut Shard,
     key: PreparedRedisKey<'_>,
+    tap: Option<&mut Tap<'_>>,
     now: Now,
 ) -> Reply<'s> {
-    match *action {
+    match command.action {
         Action::Get => {
-            shard.redis_get(key, now.second).map_or(Reply::Null, |hit| Reply::Bulk(hit.value))
+            let value = shard.redis_get(key, now.second).map(|hit| hit.value);
+            if let Some(tap) = tap {
+                tap.redis_lookup(command.key.as_bytes(), value);
+            }
+            value.map_or(Reply::Null, Reply::Bulk)
         }
         Action::Set { if_present: Some(wanted), .. } if exists(shard, key, now) != wanted => {
             Reply::Null
         }
         Action::Set { value, millis, .. } => {
+            if let Some(tap) = tap {
+                tap.redis_store(command.key.as_bytes(), value);
+            }
             let expires_at = millis.map(|millis| now.plus(millis));
             let stored = shard.redis_set(key, value, expires_at, Generation::ANY, now.second);
             stored.map_or_else(refuse, |()| Reply::Ok)

@@ -127,8 +127,7 @@ impl RedisSession {
         output: &mut Vec<u8>,
     ) -> bool {
         let client = self.client;
-        self.in_order
-            .run(&self.node.shards, batch, now, output, |reply, out| client.send(reply, out))
+        self.in_order.run(&self.node, batch, now, output, |reply, out| client.send(reply, out))
     }
 
     /// Takes the request that `input` starts with, and returns how many bytes are done with.
@@ -210,7 +209,7 @@ impl RedisSession {
                 Reply::Integer(count) => found += count,
                 value => client.send(value, out),
             };
-            if !self.in_order.run(&self.node.shards, &batch, now, output, write) {
+            if !self.in_order.run(&self.node, &batch, now, output, write) {
                 break;
             }
             keys = rest;
