@@ -5,8 +5,12 @@ mod fleet;
 mod get;
 mod options;
 mod output;
+mod purge;
+mod purge_log;
+mod report;
 mod stats;
 mod transfer;
+mod zone_list;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -38,29 +42,36 @@ async fn main() -> ExitCode {
 async fn run() -> anyhow::Result<ExitCode> {
     let options = Options::read()?;
     let (namespace, output) = (options.namespace, Output { json: options.json });
-    let connect = async || Client::connect(options.client_config()?).await;
-    match &options.command {
-        Command::Get(question) => {
-            return get::run(&connect().await?, namespace, question, output).await;
-        }
-        Command::Import { file } => {
-            transfer::import(&connect().await?, namespace, file, output).await?
-        }
-        Command::Export { file } => {
-            transfer::export(&connect().await?, namespace, file, output).await?
-        }
-        Command::Purge(target) => fleet::purge(&connect().await?, target, output).await?,
-        Command::Stats => stats::run(&connect().await?, output).await?,
-        Command::Ping => fleet::ping(&connect().await?, output).await?,
-        Command::Snapshot => fleet::snapshot(&connect().await?, output).await?,
-        Command::Completions { shell } => print_completions(*shell)?,
+    // What needs no node comes first.
+    let targets = match &options.command {
+        Command::Completions { shell } => return print_completions(*shell),
+        Command::Purge(target) => target.read()?,
+        _ => Vec::new(),
+    };
+    let client = &Client::connect(options.client_config()?).await?;
+    // Of two nodes with one name only one gets entries, so these would use the wrong node.
+    if matches!(options.command, Command::Get(_) | Command::Import { .. }) {
+        client.check_names()?;
     }
+    match &options.command {
+        Command::Get(question) => return get::run(client, namespace, question, output).await,
+        Command::Import { file } => transfer::import(client, namespace, file, output).await?,
+        Command::Export { file } => transfer::export(client, namespace, file, output).await?,
+        Command::Purge(_) => purge::run(client, &targets, output).await?,
+        Command::Purges => purge_log::run(client, output).await?,
+        Command::Stats => stats::run(client, output).await?,
+        Command::Ping => fleet::ping(client, output).await?,
+        Command::Snapshot => fleet::snapshot(client, output).await?,
+        Command::Completions { .. } => unreachable!("it has returned above"),
+    }
+    client.check_names()?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn print_completions(shell: Shell) -> io::Result<()> {
+fn print_completions(shell: Shell) -> anyhow::Result<ExitCode> {
     // Not straight to standard output, since the generator panics if a write fails.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut options::command_line(), "pith", &mut script);
-    io::stdout().write_all(&script)
+    io::stdout().write_all(&script)?;
+    Ok(ExitCode::SUCCESS)
 }

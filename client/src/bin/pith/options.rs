@@ -10,7 +10,7 @@ use pith_client::{Config, Security};
 use pith_settings::flags::{self, Parsed};
 use pith_settings::parse;
 
-use crate::{fleet, get};
+use crate::{get, purge};
 
 const TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -24,6 +24,10 @@ pub struct Options {
     /// The nodes: addresses, or DNS names whose addresses are all nodes
     #[arg(long, global = true, value_name = "ADDR", value_delimiter = ',', default_value = pith_protocol::DEFAULT_ADDRESS)]
     server: Vec<String>,
+
+    /// How many nodes keep each answer that import stores: 1 or 2
+    #[arg(long, global = true, value_name = "N", default_value_t = 1, value_parser = parse::count_in(1..=2_usize))]
+    copies: usize,
 
     /// The namespace of get, import and export
     #[arg(long, global = true, value_name = "N", default_value_t = 0, value_parser = parse::count_in(0..=u32::MAX))]
@@ -60,7 +64,9 @@ pub enum Command {
         file: PathBuf,
     },
     /// Remove entries by the names in them, on every node and in every namespace
-    Purge(Box<fleet::Target>),
+    Purge(Box<purge::Target>),
+    /// Show the log of purges, and which nodes lack what
+    Purges,
     /// Show each node's and each shard's figures
     Stats,
     /// Check that every node answers
@@ -89,6 +95,7 @@ impl Options {
 
     pub fn client_config(&self) -> Result<Config, pith_client::Error> {
         let mut config = Config::new(&self.server).secured(&self.security)?;
+        (config.copies, config.is_operator) = (self.copies, true);
         config.deadline = self.timeout.unwrap_or(TIMEOUT);
         config.job_deadline = self.timeout.unwrap_or(config.job_deadline);
         Ok(config)

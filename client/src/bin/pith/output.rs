@@ -43,3 +43,8 @@ pub fn progress(length: Option<u64>, template: &str) -> ProgressBar {
     bar.enable_steady_tick(Duration::from_millis(200));
     bar
 }
+
+pub async fn with_spinner<T>(doing: &str, job: impl Future<Output = T>) -> T {
+    let _spinner = progress(None, &format!("{{spinner}} {doing}, {{elapsed}}"));
+    job.await
+}

@@ -9,8 +9,8 @@ use pith_client::Client;
 use pith_protocol::{Counters, Refusal, Stats};
 use serde_json::{Value, json};
 
-use crate::fleet::report;
 use crate::output::{Output, counted};
+use crate::report::report;
 
 /// The shard table's headings, and the counters under them.
 const COLUMNS: [(&str, &str); 9] = [
@@ -45,7 +45,14 @@ pub async fn run(client: &Client, output: Output) -> anyhow::Result<()> {
         fields["per_shard"] = json!(stats.shards);
         (node_text(stats), fields)
     };
-    report(&results, (headline(&fleet), totals(&fleet)), describe, output, "no figures from")
+    report(
+        client,
+        &results,
+        (headline(&fleet) + &lookups_text(&fleet), totals(&fleet)),
+        describe,
+        output,
+        "no figures from",
+    )
 }
 
 fn totals(stats: &Stats) -> Value {
@@ -77,15 +84,41 @@ fn headline(stats: &Stats) -> String {
     text
 }
 
+/// Who looks up, and why lookups miss. Each line starts with its line break.
+fn lookups_text(stats: &Stats) -> String {
+    let lookups_by = |kind| -> u64 {
+        ["hits", "stale_hits", "misses"]
+            .iter()
+            .map(|name| stats.total(&format!("{kind}_{name}")))
+            .sum()
+    };
+    let [native, redis] = ["native", "redis"].map(lookups_by);
+    let mut text = String::new();
+    if native + redis > 0 {
+        text += &format!("\n  lookups: {} native, {} Redis", HumanCount(native), HumanCount(redis));
+    }
+    if stats.total("misses") > 0 {
+        let [expired, evicted, never_stored] = ["expired", "evicted", "never_stored"]
+            .map(|cause| HumanCount(stats.total(&format!("misses_{cause}"))));
+        let share = 100.0 * evicted.0 as f64 / (native + redis) as f64;
+        text += &format!(
+            "\n  misses: {expired} expired, {evicted} evicted, {never_stored} never stored"
+        );
+        text += &format!("; more memory could save at most {share:.1}% of lookups");
+    }
+    text
+}
+
 fn node_text(stats: &Stats) -> String {
     let mut text = format!(
-        "{}\n  pithd {}, allocator {}, {}, {}, up {}\n",
+        "{}\n  pithd {}, allocator {}, {}, {}, up {}{}\n",
         headline(stats),
         stats.version.escape_debug(),
         stats.allocator.escape_debug(),
         counted(stats.shards.len(), "shard"),
         counted(stats.total("connections"), "connection"),
         humantime::format_duration(Duration::from_secs(stats.total("uptime_seconds"))),
+        lookups_text(stats),
     );
     let row = |label: String, counters: &Counters| {
         let cells = COLUMNS.map(|(_, name)| match counters.get(name).copied().unwrap_or(0) {

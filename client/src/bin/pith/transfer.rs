@@ -90,6 +90,8 @@ impl Imported {
                 Err(error) => return Err(error),
             }
         }
+        // Second copies are sent behind, and would be lost if the command ended first.
+        client.flush().await;
         Ok(())
     }
 }

@@ -1,0 +1,69 @@
+//! `pith purge`
+
+use std::path::PathBuf;
+
+use anyhow::anyhow;
+use clap::Args;
+use pith_client::Client;
+use pith_protocol::dns::NameBuf;
+use pith_protocol::{Purge, PurgeBuf, Purged};
+use pith_settings::parse;
+use serde_json::json;
+
+use crate::output::{Output, counted, with_spinner};
+use crate::report::{Facts, report};
+use crate::zone_list;
+
+#[derive(Args)]
+#[group(required = true, multiple = false)]
+pub struct Target {
+    /// Entries whose question, record owner or alias target is one of these names
+    #[arg(long, num_args = 1.., value_parser = parse::zone)]
+    name: Vec<NameBuf>,
+
+    /// The same, for these names and every name under them
+    #[arg(long, num_args = 1.., value_parser = parse::zone)]
+    zone: Vec<NameBuf>,
+
+    /// The same, for the zone on each line of a file; - for standard input
+    #[arg(long, value_name = "FILE")]
+    zones_from: Option<PathBuf>,
+
+    /// Every entry, Redis values of any kind too
+    #[arg(long)]
+    all: bool,
+}
+
+impl Target {
+    pub fn read(&self) -> anyhow::Result<Vec<PurgeBuf>> {
+        let listed = self.zones_from.as_deref().map(zone_list::read).transpose()?;
+        let names = self.name.iter().map(|name| Purge::Name(name.as_name()));
+        let zones = self.zone.iter().chain(listed.iter().flatten());
+        let zones = zones.map(|zone| Purge::Zone(zone.as_name()));
+        Ok(names.chain(zones).chain(self.all.then_some(Purge::All)).map(Purge::to_buf).collect())
+    }
+}
+
+pub async fn run(client: &Client, targets: &[PurgeBuf], output: Output) -> anyhow::Result<()> {
+    let targets: Vec<_> = targets.iter().map(PurgeBuf::as_purge).collect();
+    let results = with_spinner("purging", client.purge_many(&targets)).await;
+    let mut total = Purged::default();
+    results.iter().flat_map(|node| &node.result).for_each(|&purged| total += purged);
+    let reported = report(client, &results, describe(&total), describe, output, "the purge missed");
+    let reached = results.iter().filter(|node| node.result.is_ok()).count();
+    match reported {
+        Err(error) if (1..results.len()).contains(&reached) => {
+            Err(anyhow!("{error}; clients hand a node the purges that it lacks when it returns"))
+        }
+        reported => reported,
+    }
+}
+
+fn describe(purged: &Purged) -> Facts {
+    let kept = match purged.opaque {
+        0 => String::new(),
+        1 => "; kept 1 Redis value that is not a DNS message".into(),
+        count => format!("; kept {count} Redis values that are not DNS messages"),
+    };
+    (format!("removed {}{kept}", counted(purged.removed, "entry")), json!(purged))
+}
