@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::{Buf, Bytes, BytesMut};
 use futures_util::StreamExt;
 use pith_protocol::frame::{Frame, HEADER_LEN, MAX_REPLY};
-use pith_protocol::{Hello, NodeInfo, Reply, Request};
+use pith_protocol::{ErrorCode, Hello, NodeInfo, Reply, Request};
 use pith_settings::tls::explain_handshake;
 use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
@@ -80,9 +80,15 @@ impl Endpoint {
             let Reply::Welcome { shards: shards @ 1.., .. } = welcome.reply(node)? else {
                 return Err(Error::unexpected_reply(node));
             };
-            match wire.ask(Request::Describe).await?.reply(node)? {
-                Reply::Node(info) => Ok((wire, Greeting { shards, info: info.to_buf() })),
-                _ => Err(Error::unexpected_reply(node)),
+            match wire.ask(Request::Describe).await?.reply(node) {
+                Ok(Reply::Node(info)) => Ok((wire, Greeting { shards, info: info.to_buf() })),
+                Err(Error::Server { code: ErrorCode::UnknownOpcode, .. }) => {
+                    Err(Error::unreachable(
+                        node,
+                        "it is older than this client; upgrade the nodes first",
+                    ))
+                }
+                other => Err(other.err().unwrap_or_else(|| Error::unexpected_reply(node))),
             }
         };
         self.within(self.patience(), opening).await

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use pith_protocol::route::Route;
-use pith_protocol::{Advice, GetOptions, Key, Lookup, Release, Reply, Request};
+use pith_protocol::{Advice, Generation, GetOptions, Key, Lookup, Release, Reply, Request};
 
 use super::batch::in_window;
 use super::lease::{Found, Grant, Lease, Next, Waiting};
@@ -93,6 +93,9 @@ impl Client {
                 advice = Advice::ResolveAlone;
             }
         }
+        if generation != Generation::ANY && purges.has_followers() {
+            generation = self.finished_generation(asked.node);
+        }
         if let (Some(mirror), Some(bytes), false) = (&self.mirror, &answer, stale) {
             let held = Held { bytes: bytes.clone(), is_stale: false, seconds_left: None };
             mirror.repeat(&self.router, Subject::Answer(key), &held, &asked);
@@ -114,6 +117,14 @@ impl Client {
             Advice::ResolveAlone => Next::ResolveAlone,
         };
         Ok(Found { answer, stale, generation, next })
+    }
+
+    /// The generation for a `fill` by a process with caches of its own, which may still hold what
+    /// the node has purged. While a follower is behind, it is one that no node accepts.
+    fn finished_generation(&self, node: Incarnation) -> Generation {
+        let (routes, purges) = (self.router.routes(), &self.tier().purges);
+        let heard = routes.find(node).map(|link| link.session.heard());
+        heard.filter(|_| purges.finished() == purges.latest()).unwrap_or(Generation(u64::MAX))
     }
 
     /// Improves a miss or a stale hit at `first` with what the other home holds.

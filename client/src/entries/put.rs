@@ -76,10 +76,7 @@ impl Client {
         now: Instant,
     ) -> Result<Asked<'k>, Error> {
         check_size(response)?;
-        let (subject, purges) = (Subject::Answer(key), &self.tier().purges);
-        if generation != Generation::ANY && purges.cover_after(purges.finished(), response) {
-            return Err(Refusal::Purged.into());
-        }
+        let subject = Subject::Answer(key);
         self.router.ask(subject.route(), |node| store(key, response, generation, node, now), None)
     }
 

@@ -2,7 +2,7 @@
 
 use pith_client::{Client, Next};
 use pith_protocol::dns::{NameBuf, rtype};
-use pith_protocol::{Key, Purge, RedisKey, Refusal, Value};
+use pith_protocol::{GetOptions, Key, Purge, RedisKey, Refusal, Value};
 use pith_tests::messages::{answer, name};
 use pith_tests::wait_until;
 
@@ -135,6 +135,13 @@ fn nothing_that_a_purge_covers_is_stored_until_every_follower_has_finished() {
     let heard = RUNTIME.block_on(follower.next());
     let resolved_twice = |names| [(); 2].map(|()| pass(&client, names, 1).resolved);
     assert_eq!((resolved_twice(&covered), resolved_twice(&unrelated)), ([20, 20], [20, 0]));
+    let key = Key::new(covered[0].as_name(), rtype::A);
+    let found = RUNTIME.block_on(client.lookup(&key, GetOptions::default())).unwrap();
     follower.finish(heard.generation);
+    let old = answer(&key, 300, &[192, 0, 2, 9]);
+    assert_eq!(
+        RUNTIME.block_on(client.fill(&key, &old, found.generation)),
+        Err(Refusal::Purged.into())
+    );
     assert_eq!(resolved_twice(&covered), [20, 0]);
 }
