@@ -1,63 +1,20 @@
 //! Deadlines and limits: one late call or refused connection costs nobody else.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use pith_client::{Client, Config, Error, Stream};
+use pith_client::{Client, Error};
+use pith_protocol::Key;
 use pith_protocol::dns::rtype;
-use pith_protocol::frame::{Frame, MAX_REQUEST};
-use pith_protocol::{Generation, Key, Lookup, NodeInfo, PurgeLog, PurgePage, Reply, Request};
 use pith_tests::Daemon;
 use pith_tests::messages::name;
-use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep};
 
 use crate::cluster::{RUNTIME, connect, names, pass};
-
-/// A node that misses everything, says nothing from 1 s on for `pause`, and never answers a TXT get.
-async fn mock_node(mut stream: DuplexStream, start: Instant, pause: Duration) {
-    let (mut input, log) = (Vec::new(), PurgeLog::new(Generation(1)));
-    let (paused_at, mut last_follow) = (start + Duration::from_secs(1), None);
-    while stream.read_buf(&mut input).await.is_ok_and(|len| len > 0) {
-        if Instant::now() >= paused_at {
-            sleep_until(paused_at + pause).await;
-        }
-        let mut output = Vec::new();
-        while let Some(frame) = Frame::peek(&input, MAX_REQUEST).unwrap() {
-            let reply = match Request::read(&frame).unwrap() {
-                Request::Hello(_) => Some(Reply::Welcome { shards: 1, shard: 0 }),
-                Request::Describe => Some(Reply::Node(NodeInfo {
-                    name: None,
-                    incarnation: 1,
-                    unix_millis: 0,
-                    max_ttl: 60,
-                    connections: 1,
-                    max_connections: 100,
-                })),
-                Request::FollowPurges { after } => last_follow
-                    .replace(after)
-                    .is_none()
-                    .then(|| Reply::Purges(PurgePage::of(&log, after, 0))),
-                Request::Get { key, .. } if key.question.qtype == rtype::TXT => None,
-                Request::Get { .. } => Some(Reply::Lookup(Lookup::miss(Generation(1)))),
-                _ => Some(Reply::Done),
-            };
-            reply.inspect(|reply| reply.write(frame.id, &mut output));
-            input.drain(..frame.wire_len());
-        }
-        stream.write_all(&output).await.unwrap();
-    }
-}
+use crate::mock;
 
 /// How long each get takes to fail, in milliseconds. Each is made so long after the pause begins.
 async fn failures(pause_millis: u64, gets: &[(u64, u16)]) -> Vec<Option<u128>> {
-    let (mut config, start) = (Config::new(["127.0.0.1:1"]), Instant::now());
-    config.dialer = Arc::new(move |_| {
-        let (ours, theirs) = tokio::io::duplex(1 << 16);
-        tokio::spawn(mock_node(theirs, start, Duration::from_millis(pause_millis)));
-        Box::pin(async { Ok(Box::new(ours) as Box<dyn Stream>) })
-    });
-    let (client, qname) = (Client::connect(config).await.unwrap(), name("a.test"));
+    let (client, qname) = (mock::client(Duration::from_millis(pause_millis)).await, name("a.test"));
     let get = async |&(after, qtype): &(u64, u16)| {
         sleep(Duration::from_millis(1000 + after)).await;
         let asked_at = Instant::now();

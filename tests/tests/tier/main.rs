@@ -3,5 +3,6 @@
 mod cluster;
 mod health;
 mod membership;
+mod mock;
 mod purges;
 mod simulation;

@@ -1,5 +1,7 @@
 //! A purge holds whichever nodes it missed.
 
+use std::time::Duration;
+
 use pith_client::{Client, Next};
 use pith_protocol::dns::{NameBuf, rtype};
 use pith_protocol::{GetOptions, Key, Purge, RedisKey, Refusal, Value};
@@ -7,6 +9,7 @@ use pith_tests::messages::{answer, name};
 use pith_tests::wait_until;
 
 use crate::cluster::{Cluster, RUNTIME, connect, names, pass};
+use crate::mock;
 
 fn redis_key(name: &NameBuf) -> RedisKey<'_> {
     RedisKey { database: 0, bytes: name.as_name().as_bytes() }
@@ -144,4 +147,15 @@ fn nothing_that_a_purge_covers_is_stored_until_every_follower_has_finished() {
         Err(Refusal::Purged.into())
     );
     assert_eq!(resolved_twice(&covered), [20, 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_that_has_yet_to_apply_a_purge_serves_only_what_it_does_not_cover() {
+    let (client, zone) = (mock::client(Duration::ZERO).await, name("a.test"));
+    let purge = client.purge(Purge::Zone(zone.as_name()));
+    assert!(tokio::time::timeout(Duration::from_millis(500), purge).await.is_err());
+    for (qname, is_served) in [("x.a.test", false), ("xa.test", true)] {
+        let found = client.get(&Key::new(name(qname).as_name(), rtype::A)).await;
+        assert_eq!(found.unwrap().is_some(), is_served, "{qname}");
+    }
 }
