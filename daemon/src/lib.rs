@@ -1,5 +1,6 @@
 //! What `pithd` and `pith-proxy` do alike as long-running programs.
 
+mod clock;
 pub mod flags;
 mod latency;
 mod logging;
@@ -8,6 +9,7 @@ pub mod process;
 mod reload;
 mod secrets;
 
+pub use clock::Clock;
 pub use latency::Latency;
 pub use logging::Logging;
 pub use reload::Reloads;

@@ -1,7 +1,6 @@
 //! The lowest floor: the shards, which any thread may borrow, and the clock that they count in.
 
 mod batch;
-mod clock;
 mod mailboxes;
 mod walk;
 
@@ -9,7 +8,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::{Mutex, MutexGuard};
 
 pub use batch::{BATCH, Batch, Done, Queued};
-pub use clock::Clock;
+pub use pith_daemon::Clock;
 use crossbeam::utils::CachePadded;
 pub use mailboxes::{ConnectionId, Mailboxes, Notice};
 use pith_cache::Shard;
