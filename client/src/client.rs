@@ -12,7 +12,7 @@ use crate::connection::Calls;
 use crate::error::Error;
 use crate::policy::Mirror;
 use crate::routes::Router;
-use crate::tier::{NodeState, Tier};
+use crate::tier::{NodeState, Servers, Tier};
 
 /// A handle to the tier. Its connections run on the runtime that made it, until the last clone is dropped.
 #[derive(Clone)]
@@ -28,6 +28,11 @@ impl Client {
     pub async fn connect(config: Config) -> Result<Self, Error> {
         config.check()?;
         Ok(Self::on(Router::new(Tier::join(config).await?, true)))
+    }
+
+    /// What [`connect`](Self::connect) would refuse in a configuration, found without connecting.
+    pub fn check(config: &Config) -> Result<(), Error> {
+        config.check().and(Servers::parse(&config.servers).map(drop))
     }
 
     /// A client for another thread, whose connections run on the current runtime. It shares this

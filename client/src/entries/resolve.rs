@@ -142,7 +142,7 @@ impl Client {
     }
 
     /// A stale answer as it may be given now, unless a purge or a signature's end has come since.
-    fn still_servable(&self, stale: Bytes, asked: PurgeMark) -> Option<Bytes> {
+    pub fn still_servable(&self, stale: Bytes, asked: PurgeMark) -> Option<Bytes> {
         let has_expired = Parser::new().parse(&stale).ok()?.max_signed_ttl(unix_time()) == 0;
         (!has_expired && !self.is_purged_since(asked, &stale)).then(|| self.limit_ttls(stale))
     }

@@ -12,4 +12,5 @@ pub use member::Member;
 pub use members::{NodeState, Tier};
 pub use progress::Progress;
 pub use purges::Purges;
+pub use servers::Servers;
 pub use session::Session;
