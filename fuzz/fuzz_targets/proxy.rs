@@ -1,4 +1,4 @@
-//! A query, and whatever the tier or an upstream said to it. The reply must be well formed, fit the
+//! A query, and whatever an upstream said to it. The reply must be well formed, fit the
 //! asker's limit, and hold the response's records or say that it does not.
 //!
 //! ```text
@@ -12,27 +12,32 @@ use pith_fuzz::records::{contents, judged};
 use pith_fuzz::seeds;
 use pith_protocol::dns::{Flags, Header, Message, Parser, Section, rcode};
 use pith_protocol::{Key, message_file};
-use pith_proxy::{Outcome, Query, Transport};
+use pith_proxy::{Outcome, Query, Request, Response, Transport, Verdict};
 
 fuzz_target!(init: seeds::write(exchanges), |input: &[u8]| {
     let &[choice, turn, ref rest @ ..] = input else { return };
-    let mut response = rest;
-    let Some(asked) = message_file::split(&mut response) else { return };
+    let mut received = rest;
+    let Some(asked) = message_file::split(&mut received) else { return };
     let transport = if choice & 1 == 0 { Transport::Udp } else { Transport::Tcp };
-    let outcome = match choice >> 1 & 7 {
-        0 => Outcome::Failed,
-        1 => Outcome::HeldOff,
-        2 => Outcome::Overloaded,
-        3 => Outcome::Stale(response),
-        4 => Outcome::Upstream(response),
-        _ => Outcome::Fresh(response),
-    };
+    let outcomes = [Outcome::Failed, Outcome::HeldOff, Outcome::Passed, Outcome::Stale, Outcome::Miss];
+    let outcome = outcomes.get(usize::from(choice >> 1 & 7)).copied().unwrap_or(Outcome::Hit);
 
     let (mut parser, mut reply) = (Parser::new(), Vec::new());
     match Query::read(asked, transport, &mut parser) {
         Ok(query) => {
-            query.reply(outcome, turn.into(), &mut parser, &mut reply);
-            check_reply(&query, asked, response, &reply);
+            let request = Request { key: query.key, recurse: true, has_edns: true };
+            let id = Header::read(received).map_or(0, |header| header.id);
+            let response = match request.judge(id, received.to_vec()) {
+                Verdict::Reply(Response::Answer(wire) | Response::Failure(wire)) => Some(wire),
+                Verdict::Foreign | Verdict::Truncated => None,
+            };
+            query.reply(outcome, response.as_deref(), turn.into(), &mut reply);
+            assert!(reply.len() <= query.limit);
+            // A response with a malformed record is relayed as it is.
+            let response = response.unwrap_or_default();
+            if response.is_empty() || Parser::new().parse(&response).is_ok() {
+                check_reply(asked, &response, &reply);
+            }
         }
         Err(rejection) => {
             rejection.write(&mut reply);
@@ -48,10 +53,9 @@ fuzz_target!(init: seeds::write(exchanges), |input: &[u8]| {
     }
 });
 
-fn check_reply(query: &Query<'_>, asked: &[u8], response: &[u8], wire: &[u8]) {
+fn check_reply(asked: &[u8], response: &[u8], wire: &[u8]) {
     let [mut first, mut second, mut third] = [(); 3].map(|()| Parser::new());
     let (asked, reply) = (first.parse(asked).unwrap(), second.parse(wire).unwrap());
-    assert!(wire.len() <= query.limit);
     assert_eq!(Key::of(&reply, 0), Key::of(&asked, 0));
     assert_eq!(reply.question().name.as_bytes(), asked.question().name.as_bytes());
     assert_eq!(reply.edns().is_some(), asked.edns().is_some());

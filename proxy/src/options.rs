@@ -1,78 +1,119 @@
 //! The flags of `pith-proxy`.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::thread::available_parallelism;
 use std::time::Duration;
 
-use clap::{Parser, value_parser};
+use bytesize::ByteSize;
+use clap::Parser;
 use ipnet::IpNet;
-use pith_client::{Config, Security};
+use pith_client::{Client, Config, Security};
 use pith_daemon::Logging;
 use pith_daemon::process::{Cpus, parse_cpus};
 use pith_protocol::Subnet;
+use pith_protocol::dns::NameBuf;
+use pith_settings::parse::{self, Invalid, Socket};
 
 const DNS_PORT: u16 = 53;
-const MAX_TIME: Duration = Duration::from_secs(60);
+const METRICS_PORT: u16 = 9485;
+/// Where dnstap collectors usually listen.
+const DNSTAP_PORT: u16 = 6000;
 
 /// A DNS sidecar that gives any resolver the shared pith cache tier.
 #[derive(Parser, Debug)]
 #[command(name = "pith-proxy", version)]
 pub struct Options {
     /// Where to serve DNS, over UDP and TCP
-    #[arg(long, required = true, value_name = "ADDR", value_delimiter = ',', value_parser = parse_address)]
+    #[arg(long, required = true, value_name = "ADDR", value_delimiter = ',', value_parser = parse::listen(DNS_PORT))]
     pub listen: Vec<SocketAddr>,
 
-    /// The resolvers to ask on a miss. The next one takes over when one fails
-    #[arg(long, required = true, value_name = "ADDR", value_delimiter = ',', value_parser = parse_address)]
+    /// The resolvers to ask on a miss, in order of preference
+    #[arg(long, required = true, value_name = "ADDR", value_delimiter = ',', value_parser = parse::peer(DNS_PORT))]
     pub upstream: Vec<SocketAddr>,
 
     /// The nodes of the tier, as addresses or DNS names
     #[arg(long, default_value = pith_protocol::DEFAULT_ADDRESS, value_name = "ADDR", value_delimiter = ',')]
-    server: Vec<String>,
+    pub server: Vec<String>,
 
-    /// Only proxies whose upstreams give the same answers may share a namespace
-    #[arg(long, default_value_t = 0, value_name = "N")]
+    /// On how many nodes each answer is stored, 1 or 2
+    #[arg(long, default_value = "1", value_name = "N", value_parser = parse::count_in(1..=2_usize))]
+    copies: usize,
+
+    /// Memory for popular answers in the sidecar itself, or 0 for none
+    #[arg(long, default_value = "64MiB", value_name = "SIZE", value_parser = parse::size)]
+    pub near_cache: ByteSize,
+
+    /// Only sidecars whose upstreams give the same answers may share a namespace
+    #[arg(long, default_value = "0", value_name = "N", value_parser = parse_namespace)]
     pub namespace: u32,
 
+    /// Zones that are never cached
+    #[arg(long, value_name = "ZONE", value_delimiter = ',', value_parser = parse::zone)]
+    pub bypass: Vec<NameBuf>,
+
+    /// Write queries and replies as dnstap, to a file, a Unix socket or a TCP address. A path needs a /
+    #[arg(long, value_name = "PATH|ADDR", value_parser = parse::socket(DNSTAP_PORT))]
+    pub dnstap: Option<Socket>,
+
+    /// Where to serve /metrics, /health and /ready over HTTP
+    #[arg(long, value_name = "ADDR", value_parser = parse::listen(METRICS_PORT))]
+    pub metrics_listen: Option<SocketAddr>,
+
+    /// Test the settings and the files that they name, and exit without serving
+    #[arg(long)]
+    pub check: bool,
+
     /// Networks to answer, besides loopback and private ones
-    #[arg(long, value_name = "NETWORK", value_delimiter = ',', value_parser = parse_network)]
+    #[arg(long, value_name = "NETWORK", value_delimiter = ',', value_parser = parse::network, help_heading = ASKERS)]
     pub allow: Vec<IpNet>,
 
-    /// Tell upstream this many bits of an IPv4 and an IPv6 asker's address, such as 24,56
-    #[arg(long, value_name = "BITS,BITS", value_parser = parse_prefixes)]
+    /// Askers in the network use this namespace. The narrowest network counts
+    #[arg(long, value_name = "NETWORK=NAMESPACE", value_delimiter = ',', value_parser = parse_view, help_heading = ASKERS)]
+    pub view: Vec<View>,
+
+    /// Forwarders that put the asker's address first, in a PROXY protocol version 2 header
+    #[arg(long, value_name = "NETWORK", value_delimiter = ',', value_parser = parse::network, help_heading = ASKERS)]
+    pub proxy_protocol_from: Vec<IpNet>,
+
+    /// Tell upstream each asker's address in such a header. Answers are then shared only within a --view
+    #[arg(long, help_heading = ASKERS)]
+    pub upstream_proxy_protocol: bool,
+
+    /// Tell upstream up to this many bits of an IPv4 and an IPv6 asker's address, such as 24,56
+    #[arg(long, value_name = "BITS,BITS", value_parser = parse_prefixes, help_heading = ASKERS)]
     pub add_subnet: Option<Prefixes>,
 
+    /// Send no asker's subnet upstream, so that all subnets share one answer
+    #[arg(long, conflicts_with = "add_subnet", help_heading = ASKERS)]
+    pub strip_subnet: bool,
+
     /// The longest that a query waits for a node of the tier
-    #[arg(long, default_value = "100ms", value_name = "TIME", value_parser = parse_time)]
-    deadline: Duration,
+    #[arg(long, default_value = "100ms", value_name = "TIME", value_parser = parse_time, help_heading = LIMITS)]
+    pub deadline: Duration,
 
     /// How long upstream may take before a stale answer is given
-    #[arg(long, default_value = "1800ms", value_name = "TIME", value_parser = parse_time)]
-    stale_after: Duration,
+    #[arg(long, default_value = "1800ms", value_name = "TIME", value_parser = parse_time, help_heading = LIMITS)]
+    pub stale_after: Duration,
 
-    /// How long upstream may take at all. Past 4s, another proxy may ask the same question too
-    #[arg(long, default_value = "3600ms", value_name = "TIME", value_parser = parse_time)]
+    /// How long upstream may take at all
+    #[arg(long, default_value = "3600ms", value_name = "TIME", value_parser = parse_time, help_heading = LIMITS)]
     pub upstream_timeout: Duration,
 
-    /// How many worker threads [default: one for each CPU]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
-    threads: Option<u16>,
-
-    /// Pin the threads to these CPUs, such as 0-3,8 [default: not pinned]
-    #[arg(long, value_name = "LIST", value_parser = parse_cpus)]
-    pub cpus: Option<Cpus>,
-
-    /// Past this many queries waiting for an answer, misses get SERVFAIL at once
-    #[arg(long, default_value_t = 4096, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    /// Past this many questions being resolved, the zone with the most loses its oldest
+    #[arg(long, default_value = "4096", value_name = "N", value_parser = parse::count_in(1..=u32::MAX), help_heading = LIMITS)]
     pub max_pending: u32,
 
     /// TCP connections past this are closed at once
-    #[arg(long, default_value_t = 1024, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    #[arg(long, default_value = "1024", value_name = "N", value_parser = parse::count_in(1..=u32::MAX), help_heading = LIMITS)]
     pub max_connections: u32,
 
-    /// Where to serve /metrics, /health and /ready over HTTP
-    #[arg(long, value_name = "ADDR")]
-    pub metrics_listen: Option<String>,
+    /// How many worker threads [default: one for each CPU]
+    #[arg(long, value_name = "N", value_parser = parse::count_in(1..=1024_usize), help_heading = LIMITS)]
+    threads: Option<usize>,
+
+    /// Pin the threads to these CPUs, such as 0-3,8 [default: not pinned]
+    #[arg(long, value_name = "LIST", value_parser = parse_cpus, help_heading = LIMITS)]
+    pub cpus: Option<Cpus>,
 
     #[command(flatten, next_help_heading = "Access to the tier")]
     security: Security,
@@ -81,6 +122,9 @@ pub struct Options {
     pub logging: Logging,
 }
 
+const ASKERS: &str = "Askers";
+const LIMITS: &str = "Limits";
+
 /// How much of an asker's address goes upstream.
 #[derive(Clone, Copy, Debug)]
 pub struct Prefixes {
@@ -88,37 +132,30 @@ pub struct Prefixes {
     v6: u8,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub struct View {
+    pub network: IpNet,
+    pub namespace: u32,
+}
+
 impl Options {
     pub fn client_config(&self) -> Result<Config, pith_client::Error> {
         let mut config = Config::new(&self.server);
-        (config.deadline, config.stale_after) = (self.deadline, self.stale_after);
+        (config.deadline, config.copies) = (self.deadline, self.copies);
+        Client::check(&config)?;
         config.secured(&self.security)
     }
 
     pub fn thread_count(&self) -> usize {
-        let listed = self.cpus.as_ref().map(|cpus| cpus.0.len());
-        let chosen = self.threads.map(usize::from).or(listed);
+        let chosen = self.threads.or(self.cpus.as_ref().map(|cpus| cpus.0.len()));
         chosen.unwrap_or_else(|| available_parallelism().map_or(1, usize::from))
     }
 }
 
 impl Prefixes {
-    pub fn of(self, asker: IpAddr) -> Subnet {
-        Subnet::new(asker, if asker.is_ipv4() { self.v4 } else { self.v6 })
+    pub fn cut(self, subnet: Subnet) -> Subnet {
+        subnet.truncate(if subnet.max_prefix() == 32 { self.v4 } else { self.v6 })
     }
-}
-
-/// A name is not accepted, since looking it up might need this very proxy.
-fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
-    let text = text.trim();
-    let bare = || text.trim_matches(['[', ']']).parse().map(|ip| SocketAddr::new(ip, DNS_PORT));
-    text.parse().or_else(|_| bare()).or(Err("give an IP address, such as 10.0.0.1:53 or [::1]:53"))
-}
-
-fn parse_network(text: &str) -> Result<IpNet, &'static str> {
-    let text = text.trim();
-    let single = || text.parse::<IpAddr>().map(IpNet::from);
-    text.parse().or_else(|_| single()).or(Err("give an address, or a network such as 192.0.2.0/24"))
 }
 
 fn parse_prefixes(text: &str) -> Result<Prefixes, &'static str> {
@@ -128,9 +165,17 @@ fn parse_prefixes(text: &str) -> Result<Prefixes, &'static str> {
     }
 }
 
-fn parse_time(text: &str) -> Result<Duration, String> {
-    match humantime::parse_duration(text).map_err(|error| error.to_string())? {
-        time if time.is_zero() || time > MAX_TIME => Err("it must be over 0 and at most 1m".into()),
-        time => Ok(time),
-    }
+fn parse_view(text: &str) -> anyhow::Result<View> {
+    let Some((network, namespace)) = text.split_once('=') else {
+        anyhow::bail!("give a network and the number of its namespace, such as 10.1.0.0/16=1");
+    };
+    Ok(View { network: parse::network(network)?, namespace: parse_namespace(namespace)? })
+}
+
+fn parse_namespace(text: &str) -> Result<u32, Invalid> {
+    parse::count_in(0..=u32::MAX)(text)
+}
+
+fn parse_time(text: &str) -> Result<Duration, Invalid> {
+    parse::timeout(text).and(parse::duration_in(Duration::ZERO..=Duration::from_secs(60))(text))
 }

@@ -1,230 +1,193 @@
-//! Answers queries, whichever transport they came by.
-//!
-//! A batch makes one round trip to the tier, and its hits are answered on the spot. Only a query that
-//! must wait for a resolution gets a future of its own, and those are counted.
+//! The life of the process: it checks its settings, starts, reloads, and finishes what it has.
 
-use std::io;
-use std::net::IpAddr;
-use std::ops::Range;
+use std::future::pending;
+use std::net::{SocketAddr, UdpSocket};
 use std::sync::Arc;
-use std::time::Instant;
+use std::thread;
+use std::time::Duration;
 
-use pith_client::{Answer, Client, Error, Found, Next, ResolveError, Source};
-use pith_protocol::dns::{Flags, Name, Parser, rcode};
-use pith_protocol::{Key, KeyBuf};
-use tokio::runtime::Handle;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tracing::{debug, warn};
+use anyhow::Context;
+use futures_util::future::{join_all, try_join_all};
+use pith_client::Client;
+use pith_daemon::Reloads;
+use pith_daemon::monitor::Monitor;
+use pith_daemon::process::{self, StopSignal};
+use tokio::runtime::Builder;
+use tokio::sync::oneshot;
+use tokio::task::{JoinSet, spawn_blocking};
+use tokio::time::timeout;
+use tracing::{info, warn};
 
-use crate::access::Allowed;
-use crate::metrics::{Figures, Label, Occasional};
-use crate::options::Prefixes;
-use crate::upstream::Upstreams;
-use crate::{Outcome, Query, Transport};
+use crate::answer::near_cache::NearCache;
+use crate::answer::reports;
+use crate::answer::state::{Live, Shared, Worker};
+use crate::dnstap::{self, Dnstap};
+use crate::front::handover::Handover;
+use crate::front::listen::{self, Listener};
+use crate::front::stop::{Stop, Stopper};
+use crate::front::tcp::Connections;
+use crate::front::udp;
+use crate::monitor::Sidecar;
+use crate::options::Options;
 
-/// What the threads have in common.
-pub struct Shared {
-    pub allowed: Allowed,
-    pub namespace: u32,
-    pub add_subnet: Option<Prefixes>,
-    pub upstreams: Upstreams,
-    pub pending: Arc<Semaphore>,
+/// The settings that SIGHUP changes.
+const LIVE: &[&str] = &[
+    "upstream",
+    "upstream-timeout",
+    "upstream-proxy-protocol",
+    "stale-after",
+    "server",
+    "namespace",
+    "view",
+    "bypass",
+    "allow",
+    "proxy-protocol-from",
+    "add-subnet",
+    "strip-subnet",
+];
+
+/// How long a stop waits for the queries that have no reply yet, and then for the tier and dnstap.
+const REPLY_GRACE: Duration = Duration::from_secs(10);
+const FLUSH_GRACE: Duration = Duration::from_secs(2);
+/// A worker runs this many tasks between looks at its sockets, so that a whole batch's flights start
+/// before the first of them is sent.
+const EVENT_INTERVAL: u32 = 256;
+
+struct Service {
+    shared: Arc<Shared>,
+    client: Client,
+    workers: Arc<[Arc<Worker>]>,
+    dns_addresses: Vec<SocketAddr>,
+    handover: Handover,
+    stopper: Stopper,
+    /// It ends at a stop, so that probes reach only the sidecar that takes over.
+    monitor: JoinSet<()>,
 }
 
-/// One thread's part.
-pub struct Service {
-    pub shared: Arc<Shared>,
-    pub client: Client,
-    pub runtime: Handle,
-    pub figures: Figures,
+pub async fn run(options: Options) -> anyhow::Result<()> {
+    let (mut stop, mut reloads) = (StopSignal::catch()?, Reloads::<Options>::catch(LIVE)?);
+    let (config, live) = (options.client_config()?, checked(&options, &options.listen, None)?);
+    let near_cache = NearCache::new(options.near_cache, options.thread_count())?;
+    options.dnstap.as_ref().map_or(Ok(()), dnstap::check_destination)?;
+    if options.check {
+        println!("the settings are valid");
+        return Ok(());
+    }
+
+    let service = Service::start(&options, config, live, near_cache).await?;
+    loop {
+        tokio::select! {
+            () = stop.received() => break,
+            options = reloads.next() => reloads.finish(service.reload(&options).await),
+        }
+    }
+    info!("stopping");
+    tokio::select! {
+        () = service.finish() => {}
+        () = stop.received() => {}
+    }
+    Ok(())
 }
 
-/// What came of a batch. Each query is known by its place in it.
-#[derive(Default)]
-pub struct Replies {
-    pub bytes: Vec<u8>,
-    pub ready: Vec<(usize, Range<usize>)>,
-    pub pending: Vec<(usize, Pending)>,
-    parser: Parser,
-}
-
-/// A query that must wait.
-pub struct Pending {
-    service: Arc<Service>,
-    /// Its name is in `key`.
-    query: Query<'static>,
-    /// What goes to the tier and upstream.
-    key: Box<KeyBuf>,
-    /// `None` if the tier is not used.
-    found: Option<Result<Found, Error>>,
-    arrived: Instant,
-    permit: OwnedSemaphorePermit,
+/// The settings that a reload can change, if they can work for a sidecar that listens at `own`.
+fn checked(options: &Options, own: &[SocketAddr], earlier: Option<&Live>) -> anyhow::Result<Live> {
+    listen::refuse_loops(own, &options.upstream)?;
+    if options.upstream_proxy_protocol && options.view.is_empty() {
+        warn!(
+            "upstream sees each asker's address and there is no --view, so askers share no answers"
+        );
+    }
+    Live::new(options, earlier)
 }
 
 impl Service {
-    pub fn new(shared: Arc<Shared>, client: Client, runtime: Handle) -> Arc<Self> {
-        Arc::new(Self { shared, client, runtime, figures: Figures::default() })
-    }
+    async fn start(
+        options: &Options,
+        config: pith_client::Config,
+        live: Live,
+        near_cache: NearCache,
+    ) -> anyhow::Result<Self> {
+        let (threads, mut handover) = (options.thread_count(), Handover::new(options));
+        let mut listeners = listen::for_dns(&options.listen, threads, &mut handover)?;
+        let metrics =
+            options.metrics_listen.map(|at| listen::for_tcp(at, &mut handover)).transpose()?;
+        let dnstap = options.dnstap.clone().map(Dnstap::start).transpose()?;
+        let shared = Arc::new(Shared::new(live, near_cache, dnstap, options.max_pending as usize));
 
-    /// Fills `replies` anew. The caller must drive or drop those that are pending.
-    pub async fn answer<'a>(
-        self: &Arc<Self>,
-        batch: impl ExactSizeIterator<Item = (&'a [u8], IpAddr)>,
-        transport: Transport,
-        replies: &mut Replies,
-    ) {
-        let arrived = Instant::now();
-        replies.bytes.clear();
-        replies.ready.clear();
-        let (mut queries, mut keys) =
-            (Vec::with_capacity(batch.len()), Vec::with_capacity(batch.len()));
-        for (index, (wire, asker)) in batch.enumerate() {
-            let is_allowed = self.shared.allowed.admits(asker);
-            let rejection = match Query::read(wire, transport, &mut replies.parser) {
-                Ok(query) if is_allowed => {
-                    let key = self.key(&query, asker);
-                    if query.is_shared() {
-                        queries.push((index, query));
-                        keys.push(key);
-                    } else {
-                        self.defer(index, &query, &key, None, arrived, replies);
-                    }
-                    continue;
-                }
-                Ok(query) => query.reject(rcode::REFUSED),
-                Err(rejection) => rejection,
+        let (client, stopper) = (Client::connect(config).await?, Stopper::new());
+        let (cache, follower) = (Arc::clone(&shared), client.follow_purges());
+        tokio::spawn(async move { cache.near_cache.maintain(follower).await });
+        let starts = (0..threads).map(|index| {
+            let cpu = options.cpus.as_ref().map(|cpus| cpus.0[index % cpus.0.len()]);
+            let share = |listener: &mut Listener| {
+                listener.udp.split_off(listener.udp.len() - listener.udp.len() / (threads - index))
             };
-            self.figures.count(if is_allowed { Label::Rejected } else { Label::Denied });
-            replies.add(index, |_, out| rejection.write(out));
-        }
-
-        let lookups = self.client.lookup_many(&keys, Client::RESOLVING).await;
-        for (((index, query), key), found) in queries.iter().zip(&keys).zip(lookups) {
-            match &found {
-                Ok(Found { answer: Some(answer), stale: false, next: Next::Nothing, .. }) => {
-                    let outcome = Outcome::Fresh(answer);
-                    replies.add(*index, |parser, out| self.reply(query, outcome, parser, out));
-                }
-                _ => self.defer(*index, query, key, Some(found), arrived, replies),
-            }
-        }
-        self.figures.latency.record(arrived.elapsed(), replies.ready.len() as u64);
-    }
-
-    #[inline]
-    fn key<'a>(&self, query: &Query<'a>, asker: IpAddr) -> Key<'a> {
-        let added = || Some(self.shared.add_subnet?.of(asker.to_canonical()));
-        let subnet = query.key.subnet.or_else(added);
-        Key { namespace: self.shared.namespace, subnet, ..query.key }
-    }
-
-    #[inline]
-    fn reply(
-        &self,
-        query: &Query<'_>,
-        outcome: Outcome<'_>,
-        parser: &mut Parser,
-        out: &mut Vec<u8>,
-    ) {
-        self.figures.count(match outcome {
-            Outcome::Fresh(_) => Label::Hit,
-            Outcome::Stale(_) => Label::Stale,
-            Outcome::Upstream(_) if query.is_shared() => Label::Miss,
-            Outcome::Upstream(_) => Label::Passed,
-            Outcome::Failed => Label::Failed,
-            Outcome::HeldOff => Label::HeldOff,
-            Outcome::Overloaded => Label::Overloaded,
+            let sockets = listeners.iter_mut().flat_map(share).collect();
+            start_worker(cpu, sockets, client.clone(), Arc::clone(&shared), stopper.subscribe())
         });
-        // A counter could fall into step with askers who take turns.
-        query.reply(outcome, rand::random::<u32>() as usize, parser, out);
-    }
+        let workers: Arc<[_]> = try_join_all(starts).await?.into();
 
-    /// Lets a query wait, or answers it with what there is if too many do.
-    #[inline(never)]
-    fn defer(
-        self: &Arc<Self>,
-        index: usize,
-        query: &Query<'_>,
-        key: &Key<'_>,
-        found: Option<Result<Found, Error>>,
-        arrived: Instant,
-        replies: &mut Replies,
-    ) {
-        if let Some(Err(error)) = &found {
-            static WARNING: Occasional = Occasional::new();
-            self.figures.count_tier_error();
-            WARNING.then(|| warn!(%error, "answering without the tier"));
+        let dns_addresses: Vec<_> = listeners.iter().map(|listener| listener.address).collect();
+        let mut announced: Vec<_> = dns_addresses.iter().map(|&address| ("dns", address)).collect();
+        let (connections, mut monitor) =
+            (Connections::new(options.max_connections as usize), JoinSet::new());
+        for Listener { tcp, .. } in listeners {
+            let workers = Arc::clone(&workers);
+            tokio::spawn(Arc::clone(&connections).accept(tcp, workers, stopper.subscribe()));
         }
-        let Ok(permit) = Arc::clone(&self.shared.pending).try_acquire_owned() else {
-            let outcome = match &found {
-                Some(Ok(Found { answer: Some(answer), stale: true, .. })) => Outcome::Stale(answer),
-                Some(Ok(Found { answer: Some(answer), .. })) => Outcome::Fresh(answer),
-                _ => Outcome::Overloaded,
-            };
-            return replies.add(index, |parser, out| self.reply(query, outcome, parser, out));
-        };
-        let (service, key) = (Arc::clone(self), Box::new(key.to_buf()));
-        let query = query.with_name(Name::ROOT);
-        replies.pending.push((index, Pending { service, query, key, found, arrived, permit }));
-    }
-}
-
-impl Replies {
-    #[inline]
-    fn add(&mut self, index: usize, write: impl FnOnce(&mut Parser, &mut Vec<u8>)) {
-        let start = self.bytes.len();
-        write(&mut self.parser, &mut self.bytes);
-        if self.bytes.len() > start {
-            self.ready.push((index, start..self.bytes.len()));
+        if let Some(listener) = metrics {
+            announced.push(("metrics", listener.local_addr()?));
+            let (shared, workers) = (Arc::clone(&shared), Arc::clone(&workers));
+            let sidecar = Arc::new(Sidecar { shared, workers, connections });
+            monitor.spawn(Monitor::from(listener).serve(sidecar));
         }
+        info!(threads, listen = ?dns_addresses, namespace = options.namespace, "serving");
+        process::announce_ready(announced);
+        Ok(Self { shared, client, workers, dns_addresses, handover, stopper, monitor })
+    }
+
+    /// Applies all of the live settings, or none.
+    async fn reload(&self, options: &Options) -> anyhow::Result<()> {
+        let live = checked(options, &self.dns_addresses, Some(&self.shared.live.load_full()))?;
+        options.client_config()?;
+        self.client.set_servers(&options.server).await?;
+        self.shared.replace(live);
+        self.handover.reload(options);
+        Ok(())
+    }
+
+    async fn finish(self) {
+        let Self { shared, workers, handover, stopper, monitor, .. } = self;
+        drop((handover, monitor));
+        let _ = timeout(REPLY_GRACE, stopper.stop()).await;
+        let stores = join_all(workers.iter().map(|worker| worker.client.flush()));
+        let dnstap = spawn_blocking(move || _ = shared.dnstap.as_ref().map(Dnstap::finish));
+        let _ = timeout(FLUSH_GRACE, async { tokio::join!(stores, dnstap) }).await;
     }
 }
 
-impl Pending {
-    /// The reply, and the query's place among those that wait, to hold until it is sent.
-    pub async fn reply(self) -> (Vec<u8>, Arc<OwnedSemaphorePermit>) {
-        let Self { service, query, key, found, arrived, permit } = self;
-        let query = query.with_name(key.as_key().question.name);
-        let recurse = query.flags.has(Flags::RD);
-        // A resolution keeps the place while it goes on behind a stale answer or a hit.
-        let permit = Arc::new(permit);
-        let resolver =
-            |key| ask_upstream(Arc::clone(&service.shared), key, recurse, Arc::clone(&permit));
-        let result = match found {
-            Some(found) => service.client.resolve_found(&key.as_key(), found, resolver).await,
-            None => match resolver(KeyBuf::clone(&key)).await {
-                Ok(message) => Ok(Answer { message: message.into(), source: Source::Resolver }),
-                Err(error) => Err(ResolveError::Resolver(error)),
-            },
-        };
-        let outcome = match &result {
-            Ok(Answer { message, source: Source::Fresh }) => Outcome::Fresh(message),
-            Ok(Answer { message, source: Source::Stale }) => Outcome::Stale(message),
-            Ok(Answer { message, source: Source::Resolver }) => Outcome::Upstream(message),
-            Err(ResolveError::Resolver(_)) => Outcome::Failed,
-            Err(ResolveError::HeldOff) => Outcome::HeldOff,
-        };
-        let mut reply = Vec::new();
-        service.reply(&query, outcome, &mut Parser::new(), &mut reply);
-        service.figures.latency.record(arrived.elapsed(), 1);
-        (reply, permit)
-    }
-}
-
-async fn ask_upstream(
+async fn start_worker(
+    cpu: Option<usize>,
+    sockets: Vec<UdpSocket>,
+    client: Client,
     shared: Arc<Shared>,
-    key: KeyBuf,
-    recurse: bool,
-    _permit: Arc<OwnedSemaphorePermit>,
-) -> io::Result<Vec<u8>> {
-    static WARNING: Occasional = Occasional::new();
-    let key = key.as_key();
-    // Boxed, so that queries which only wait for another's resolution stay small.
-    Box::pin(shared.upstreams.resolve(&key, recurse)).await.inspect_err(|error| {
-        debug!(%error, name = %key.question.name, qtype = key.question.qtype, "not resolved");
-        WARNING.then(|| {
-            let asked: Vec<_> = shared.upstreams.servers.iter().map(|one| one.address).collect();
-            warn!(%error, ?asked, "no upstream answered");
-        });
-    })
+    stop: Stop,
+) -> anyhow::Result<Arc<Worker>> {
+    let runtime =
+        Builder::new_current_thread().enable_all().event_interval(EVENT_INTERVAL).build()?;
+    let start = async move {
+        cpu.map_or(Ok(()), |cpu| process::pin_to(&[cpu])).context("cannot pin a thread")?;
+        let worker = Arc::new(Worker::new(shared, client.fork()));
+        sockets.into_iter().try_for_each(|socket| udp::start(socket, &worker, stop.clone()))?;
+        tokio::spawn(reports::send_all(Arc::clone(&worker)));
+        Ok(worker)
+    };
+    let (started, result) = oneshot::channel();
+    thread::Builder::new().name("worker".into()).spawn(move || {
+        runtime.block_on(async {
+            let _ = started.send(start.await);
+            pending::<()>().await;
+        })
+    })?;
+    result.await?
 }

@@ -1,10 +1,11 @@
 //! What askers are told, judged by Hickory's parser.
 
 use hickory_proto::op::Message;
+use pith_protocol::Key;
 use pith_protocol::dns::{
     Builder, ClientSubnet, Edns, Flags, Header, NameBuf, Parser, Question, Section, option, rtype,
 };
-use pith_proxy::{Outcome, Query, Transport};
+use pith_proxy::{Outcome, Query, Request, Response, Transport, Verdict};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
@@ -30,11 +31,11 @@ fn addresses(builder: &mut Builder<'_>, section: Section, count: u8) {
     }
 }
 
-fn reply(query: &[u8], transport: Transport, outcome: Outcome<'_>, turn: usize) -> Vec<u8> {
+fn reply(query: &[u8], outcome: Outcome, response: Option<&[u8]>, turn: usize) -> Vec<u8> {
     let (mut parser, mut out) = (Parser::new(), Vec::new());
-    match Query::read(query, transport, &mut parser) {
+    match Query::read(query, Transport::Udp, &mut parser) {
         Ok(read) => {
-            read.reply(outcome, turn, &mut parser, &mut out);
+            read.reply(outcome, response, turn, &mut out);
             assert!(out.len() <= read.limit);
         }
         Err(rejection) => {
@@ -46,7 +47,7 @@ fn reply(query: &[u8], transport: Transport, outcome: Outcome<'_>, turn: usize) 
 }
 
 fn hit(query: &[u8], response: &[u8], turn: usize) -> Message {
-    Message::from_vec(&reply(query, Transport::Udp, Outcome::Fresh(response), turn)).unwrap()
+    Message::from_vec(&reply(query, Outcome::Hit, Some(response), turn)).unwrap()
 }
 
 #[test]
@@ -60,6 +61,8 @@ fn what_is_not_an_ordinary_query_gets_its_error_or_silence() {
         })
     };
     let two_opts = message(Flags::RD, rtype::A, |builder| _ = builder.edns(&opt).edns(&opt));
+    let mut no_question = Header { records: [0, 0, 1], ..Header::default() }.to_bytes().to_vec();
+    opt.write(&mut no_question);
     let cases = [
         ("a response", query(Flags::RESPONSE, None), None),
         ("11 bytes", vec![0; 11], None),
@@ -68,6 +71,7 @@ fn what_is_not_an_ordinary_query_gets_its_error_or_silence() {
             Header { id: 0xBEEF, ..Header::default() }.to_bytes().into(),
             Some((1, false)),
         ),
+        ("no question, but OPT", no_question, Some((1, true))),
         ("a cut question", typed(rtype::A)[..20].into(), Some((1, false))),
         ("trailing bytes", [typed(rtype::A), vec![0]].concat(), Some((1, false))),
         ("an answer record", with_record(Section::Answer, rtype::A), Some((1, false))),
@@ -85,7 +89,7 @@ fn what_is_not_an_ordinary_query_gets_its_error_or_silence() {
         ("EDNS 1", query(Flags::RD, Some(Edns { version: 1, ..opt })), Some((16, true))),
     ];
     for (case, wire, want) in cases {
-        let out = reply(&wire, Transport::Udp, Outcome::Failed, 0);
+        let out = reply(&wire, Outcome::Failed, None, 0);
         let got = (!out.is_empty()).then(|| Message::from_vec(&out).unwrap()).map(|reply| {
             assert_eq!((&out[..2], out[2] & 0xF8), (&wire[..2], wire[2] & 0x78 | 0x80), "{case}");
             assert_eq!(reply.version(), 0, "{case}");
@@ -111,7 +115,8 @@ fn flags_and_opt_are_as_the_asker_should_see_them() {
         (Flags(0), None, Flags::QR | Flags::RA | Flags::AA),
     ] {
         let query = query(asked, dnssec_ok.map(|set| Edns::new(set, &[])));
-        let out = reply(&query, Transport::Udp, Outcome::Upstream(&stored), 0);
+        let outcome = if asked.has(rd) { Outcome::Miss } else { Outcome::Passed };
+        let out = reply(&query, outcome, Some(&stored), 0);
         assert_eq!(Header::read(&out).unwrap().flags, want, "{asked:?} {dnssec_ok:?}");
         let edns = Message::from_vec(&out).unwrap().edns;
         assert_eq!(edns.map(|edns| edns.flags().dnssec_ok), dnssec_ok);
@@ -173,8 +178,33 @@ fn an_opt_record_that_is_not_last_is_still_replaced() {
         addresses(builder, Section::Answer, 1);
         addresses(builder.edns(&Edns::new(false, &[])), Section::Additional, 2);
     });
+    let name = name();
+    let request =
+        Request { key: Key::new(name.as_name(), rtype::A), recurse: true, has_edns: true };
+    let Verdict::Reply(Response::Answer(stored)) = request.judge(0xBEEF, stored) else { panic!() };
     let reply = hit(&query(Flags::RD, None), &stored, 0);
     assert_eq!((reply.answers.len(), reply.additionals.len(), reply.edns), (1, 2, None));
+}
+
+#[test]
+fn names_are_compressed_when_that_makes_the_answer_fit() {
+    let long: NameBuf = format!("{}.Test", "X".repeat(48)).parse().unwrap();
+    let question = Question::new(long.as_name(), rtype::A);
+    let written = |flags, count| {
+        let mut wire =
+            Header { id: 1, flags, questions: 1, records: [count, 0, 0] }.to_bytes().to_vec();
+        question.write(&mut wire);
+        for last in 0..count as u8 {
+            wire.extend(long.as_name().to_lowercase().as_name().as_bytes());
+            wire.extend([0, 1, 0, 1, 0, 0, 0, 60, 0, 4, 192, 0, 2, last]);
+        }
+        wire
+    };
+    // 71 bytes, and 16 for each address.
+    for (count, want) in [(8, 8), (27, 27), (28, 0)] {
+        let reply = hit(&written(Flags::RD, 0), &written(Flags::RESPONSE, count), 3);
+        assert_eq!((reply.answers.len(), reply.metadata.truncation), (want, want == 0));
+    }
 }
 
 #[test]
@@ -196,10 +226,13 @@ fn damaged_queries_and_answers_give_well_formed_replies_within_the_limit() {
             let at = rng.random_range(0..wire.len());
             wire[at] = if rng.random() { rng.random() } else { rng.random_range(0..42) };
         }
-        let out =
-            reply(&wires[0], Transport::Udp, Outcome::Stale(&wires[1]), rng.random_range(0..9));
+        let out = reply(&wires[0], Outcome::Stale, Some(&wires[1]), rng.random_range(0..9));
         if Header::read(&out).is_ok_and(|header| header.questions == 1) {
-            answered += Parser::new().parse(&out).unwrap().header().records[0].min(1);
+            // A malformed record is relayed, so only a sound answer must give a sound reply.
+            let (mut parser, mut other) = (Parser::new(), Parser::new());
+            if other.parse(&wires[1]).is_ok_and(|stored| stored.is_regular()) {
+                answered += parser.parse(&out).unwrap().header().records[0].min(1);
+            }
         }
     }
     assert!(answered > 1000, "{answered}");

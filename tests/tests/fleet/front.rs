@@ -46,7 +46,8 @@ impl Way {
     pub fn front(self, tier: &Tier, upstream: &Upstream) -> Front {
         match self {
             Self::Client => Front::Client(tier.client(), upstream.address),
-            Self::Proxy => Front::Proxy(tier.proxy(upstream.address, &[])),
+            // With no near cache, every query shows what the tier holds.
+            Self::Proxy => Front::Proxy(tier.proxy(upstream.address, &["--near-cache", "0"])),
         }
     }
 
@@ -182,20 +183,36 @@ pub fn options(wire: &[u8]) -> Vec<(u16, Vec<u8>)> {
     edns.iter().flat_map(Edns::iter).map(|(code, value)| (code, value.to_vec())).collect()
 }
 
-/// The body of a page of the proxy's monitor.
-pub fn page(proxy: &Daemon, path: &str) -> String {
+/// The status and body of a page of the proxy's monitor.
+pub fn fetch(proxy: &Daemon, path: &str) -> (u16, String) {
     let (mut stream, mut text) = (tcp(proxy.listener("metrics")), String::new());
     write!(stream, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
     stream.read_to_string(&mut text).unwrap();
-    assert!(text.lines().next().unwrap().contains(" 200 "), "{text}");
-    text.split_once("\r\n\r\n").unwrap().1.into()
+    let status = text.split(' ').nth(1).unwrap().parse().unwrap();
+    (status, text.split_once("\r\n\r\n").unwrap().1.into())
+}
+
+pub fn page(proxy: &Daemon, path: &str) -> String {
+    let (status, body) = fetch(proxy, path);
+    assert_eq!(status, 200, "{body}");
+    body
+}
+
+/// A sidecar's reply over UDP.
+pub fn ask(proxy: &Daemon, key: &Key<'_>) -> Vec<u8> {
+    exchange(proxy.listener("dns"), &query(key, &[]))
+}
+
+/// The data of a sidecar's answer to a question of type A.
+pub fn addresses(proxy: &Daemon, qname: &str) -> Vec<String> {
+    data(&ask(proxy, &a(&name(qname))))
 }
 
 /// The value of one series, named without `pith_proxy_`.
 pub fn metric(proxy: &Daemon, series: &str) -> u64 {
     let (text, series) = (page(proxy, "/metrics"), format!("pith_proxy_{series} "));
-    let value = text.lines().find_map(|line| line.strip_prefix(&series)?.parse().ok());
-    value.unwrap_or_else(|| panic!("no {series} in {text}"))
+    let value = text.lines().find_map(|line| line.strip_prefix(&series)?.parse::<f64>().ok());
+    value.unwrap_or_else(|| panic!("no {series} in {text}")) as u64
 }
 
 pub fn outcomes(proxy: &Daemon, outcome: &str) -> u64 {

@@ -7,7 +7,7 @@ use pith_tests::messages::{answer, first_record, name};
 use pith_tests::resolvers::free_address;
 use pith_tests::wait_until;
 
-use crate::front::{Front, Way, a, both_ways, options};
+use crate::front::{Front, Way, a, both_ways, data, options};
 use crate::tier::Tier;
 use crate::upstream::Upstream;
 
@@ -43,8 +43,15 @@ fn servfail_does_not_displace_a_stale_answer(way: Way) {
 }
 
 fn a_prompt_upstream_is_preferred_to_a_stale_answer(way: Way) {
-    let (_upstream, _tier, front) = stale(way);
-    assert_eq!(front.addresses("slow.test"), ["192.0.2.2"]);
+    let (upstream, tier, front) = stale(way);
+    let other = way.front(&tier, &upstream);
+    upstream.hold();
+    let first = front.send(&a(&name("slow.test")), 3);
+    upstream.wait_for(2);
+    let second = other.send(&a(&name("slow.test")), 3);
+    wait_until("the other front waits", || tier.stat("lease_waits") > 0);
+    upstream.release();
+    assert!([first(), second()].concat().iter().all(|reply| data(reply) == ["192.0.2.2"]));
 }
 
 fn a_slow_upstream_is_asked_once_while_a_crowd_gets_the_stale_answer(way: Way) {
@@ -61,6 +68,28 @@ fn a_slow_upstream_is_asked_once_while_a_crowd_gets_the_stale_answer(way: Way) {
     upstream.release();
     wait_until("the late answer is served", || front.addresses("slow.test") == ["192.0.2.2"]);
     assert_eq!(upstream.count(), 2);
+}
+
+#[test]
+fn once_a_zone_is_known_to_fail_its_stale_answers_come_at_once() {
+    let (upstream, tier) = (Upstream::with_ttl(1), Tier::new(1));
+    let args = ["--stale-after", "1s", "--upstream-timeout", "1m"];
+    let (front, names) = (Front::Proxy(tier.proxy(upstream.address, &args)), 0..100);
+    let dead = |number| name(&format!("n{number}.dead.test"));
+    names.clone().for_each(|number| _ = front.ask(&a(&dead(number))));
+    front.addresses("www.well.test");
+    tier.wait_for_puts(101);
+    tier.wait_until_stale(&a(&name("www.well.test")));
+    upstream.rescript(|asked| match asked.is_in("dead.test") {
+        true => Vec::new(),
+        false => asked.answered(300, [192, 0, 2, 2]),
+    });
+    // A second for each would take longer than `wait_until` allows.
+    let mut names = names.map(dead);
+    wait_until("all are answered", || {
+        names.next().inspect(|name| assert_stale(Way::Proxy, &front.ask(&a(name)))).is_none()
+    });
+    assert_eq!(front.addresses("www.well.test"), ["192.0.2.2"]);
 }
 
 #[test]

@@ -1,10 +1,11 @@
 //! Reads what an asker sent, and turns away what is not an ordinary query.
 
-use pith_protocol::Key;
 use pith_protocol::dns::{
-    CLASS_IN, DnsError, Edns, Flags, Header, MAX_MESSAGE, Message, Name, Parser, Question, rcode,
-    rtype,
+    DnsError, Edns, Flags, Header, MAX_MESSAGE, Message, Name, Parser, Question, rcode, rtype,
 };
+use pith_protocol::{Key, Subnet};
+
+use super::outline::Outline;
 
 const QUERY: u8 = 0;
 const NOTIFY: u8 = 4;
@@ -24,8 +25,10 @@ pub enum Transport {
 /// A query that deserves an answer.
 #[derive(Clone, Copy, Debug)]
 pub struct Query<'a> {
-    /// In namespace 0, and with the subnet that the asker sent, if any.
+    /// What goes to the caches and upstream. As read, it has namespace 0 and the asker's subnet.
     pub key: Key<'a>,
+    /// The subnet that the asker sent, which its reply echoes.
+    pub(crate) own_subnet: Option<Subnet>,
     pub(crate) id: u16,
     pub(crate) flags: Flags,
     pub(crate) has_edns: bool,
@@ -58,7 +61,10 @@ impl<'a> Query<'a> {
         };
         let question = Question::read(wire, Header::LEN).ok().filter(|_| header.questions == 1);
         let message = parser.parse(wire);
-        let edns = message.as_ref().ok().and_then(Message::edns);
+        let edns = match &message {
+            Ok(message) => message.edns(),
+            Err(_) => Outline::read(wire).and_then(|outline| outline.edns),
+        };
         let has_bad_opt = matches!(message, Err(DnsError::BadOpt { .. }));
         let dnssec_ok = edns.map(|edns| edns.dnssec_ok).or(has_bad_opt.then_some(false));
         let reject = |rcode| Rejection { header: Some(header), rcode, question, dnssec_ok };
@@ -87,20 +93,15 @@ impl<'a> Query<'a> {
             Transport::Udp => offered.clamp(PLAIN_UDP_SIZE, Edns::SAFE_UDP_SIZE).into(),
             Transport::Tcp => MAX_MESSAGE,
         };
-        Ok(Self { key, id: header.id, flags: header.flags, has_edns: edns.is_some(), limit })
-    }
-
-    /// Whether the tier is used. Other queries go straight upstream.
-    #[inline]
-    pub fn is_shared(&self) -> bool {
-        self.flags.has(Flags::RD) && self.key.question.qclass == CLASS_IN
+        let Header { id, flags, .. } = header;
+        Ok(Self { key, own_subnet: subnet, id, flags, has_edns: edns.is_some(), limit })
     }
 
     /// The same query with its name held elsewhere.
     pub(crate) fn with_name<'b>(&self, name: Name<'b>) -> Query<'b> {
-        let Self { key, id, flags, has_edns, limit } = *self;
+        let Self { key, own_subnet, id, flags, has_edns, limit } = *self;
         let key = Key { question: Question { name, ..key.question }, ..key };
-        Query { key, id, flags, has_edns, limit }
+        Query { key, own_subnet, id, flags, has_edns, limit }
     }
 
     pub(crate) fn reject(&self, rcode: u8) -> Rejection<'a> {

@@ -48,7 +48,12 @@ fn a_bad_setting_gets_one_line_that_names_it() {
         (&["--listen", &taken][..], "in use"),
         (&["--listen", &own, "--upstream", &own], "this proxy itself"),
         (&["--listen", &anywhere, "--upstream", &own], "this proxy itself"),
-        (&["--upstream", "resolver.test"], "give an IP address"),
+        (&["--upstream", "10.1"], "give an IP address"),
+        (&["--near-cache", "1MiB"], "must be 0, or 4.0 MiB"),
+        (&["--view", "10.0.0.0/8"], "such as 10.1.0.0/16=1"),
+        (&["--copies", "3"], "--copies"),
+        (&["--strip-subnet", "--add-subnet", "24,56"], "cannot be used with"),
+        (&["--dnstap", "/nonexistent/log"], "/nonexistent/log"),
         (&["--allow", "10.0.0.0/33"], "a network such as"),
         (&["--add-subnet", "33,56"], "up to 32 bits"),
         (&["--deadline", "0s"], "over 0"),
@@ -77,9 +82,15 @@ fn it_uses_a_guarded_tier_with_its_token_and_says_so_when_that_is_wrong() {
     let node = Daemon::pithd(&["--token-file", &right, "--tls-cert", &cert, "--tls-key", &key]);
     let (tier, upstream) = (Tier { nodes: vec![node] }, Upstream::with_ttl(300));
 
-    ask_twice(&tier.proxy(upstream.address, &["--token-file", &right, "--tls-ca", &cert]));
+    let start = |token| {
+        tier.proxy(
+            upstream.address,
+            &["--token-file", token, "--tls-ca", &cert, "--near-cache", "0"],
+        )
+    };
+    ask_twice(&start(&right));
     assert_eq!(upstream.count(), 1);
-    let proxy = tier.proxy(upstream.address, &["--token-file", &wrong, "--tls-ca", &cert]);
+    let proxy = start(&wrong);
     ask_twice(&proxy);
     assert_eq!(upstream.count(), 3);
     wait_until("it is logged", || proxy.log().contains("the token is missing or wrong"));

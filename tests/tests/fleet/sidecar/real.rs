@@ -74,7 +74,7 @@ fn killing_freezing_and_restarting_a_node_under_load_loses_no_query() {
     let record = |number| format!("n{number} A 10.0.{}.{}\n", number / 256, number % 256);
     let nsd = Nsd::with_records(&(0..NAMES).map(record).collect::<String>());
     let (unbound, mut tier) = (Unbound::start(&nsd), Tier::new(3));
-    let proxy = tier.proxy(unbound.address(), &["--deadline", "100ms"]);
+    let proxy = tier.proxy(unbound.address(), &["--deadline", "100ms", "--near-cache", "0"]);
     let [questions, report] = [0; 2].map(|_| tempfile::NamedTempFile::new().unwrap());
     let question = |number| format!("n{number}.plain.test A\n");
     fs::write(&questions, (0..NAMES).map(question).collect::<String>()).unwrap();

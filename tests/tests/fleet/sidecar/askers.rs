@@ -5,13 +5,13 @@ use std::io::{Read, Write};
 use std::net::Shutdown;
 
 use pith_protocol::Key;
-use pith_protocol::dns::{Flags, Section, option, rcode, rtype};
+use pith_protocol::dns::{Flags, Section, rcode, rtype};
 use pith_tests::messages::{name, numbered, response};
 use pith_tests::wait_until;
 
 use crate::front::{
-    Front, a, code, data, exchange, exchange_tcp, framed, metric, options, outcomes, query,
-    read_frame, receive, tcp, udp,
+    Front, a, code, data, exchange, exchange_tcp, framed, metric, outcomes, query, read_frame,
+    receive, tcp, udp,
 };
 use crate::tier::Tier;
 use crate::upstream::Upstream;
@@ -132,7 +132,7 @@ fn namespaces_keep_the_answers_of_different_upstreams_apart() {
 fn it_answers_from_upstream_while_the_tier_is_frozen_or_down() {
     let (mut tier, upstream) = (Tier::new(1), Upstream::with_ttl(300));
     let front =
-        Front::Proxy(tier.proxy(upstream.address, &["--deadline", "100ms", "--threads", "1"]));
+        Front::Proxy(tier.proxy(upstream.address, &["--deadline", "100ms", "--near-cache", "0"]));
     let (Front::Proxy(proxy), series) = (&front, format!("node_up{{node=\"{}\"}}", tier.servers()))
     else {
         unreachable!()
@@ -155,28 +155,6 @@ fn it_answers_from_upstream_while_the_tier_is_frozen_or_down() {
     wait_until("the new node is used", || !asks_upstream());
     let log = proxy.log();
     assert!(log.contains("did not answer in time") && !log.contains("private"), "{log}");
-}
-
-#[test]
-fn a_flood_of_misses_is_bounded_and_hits_go_on() {
-    let (tier, upstream) = (Tier::new(1), Upstream::with_ttl(300));
-    let proxy = tier.proxy(upstream.address, &["--max-pending", "10"]);
-    let (address, popular) = (proxy.listener("dns"), query(&a(&name("a.test")), &[]));
-    exchange(address, &popular);
-    wait_until("it is done", || metric(&proxy, "pending_free") == 10 && tier.stat("puts") == 1);
-    upstream.hold();
-    let socket = udp(address);
-    for number in 0..50 {
-        socket.send(&query(&a(&name(&format!("slow.n{number}.test"))), &[])).unwrap();
-    }
-    for reply in (0..40).map(|_| receive(&socket)) {
-        assert_eq!((code(&reply), options(&reply)[0].0), (rcode::SERVFAIL, option::EXTENDED_ERROR));
-    }
-    assert_eq!(data(&exchange(address, &popular)), ["192.0.2.1"]);
-    wait_until("the other leases are given back", || tier.stat("leases") == 10);
-    upstream.release();
-    assert!((0..10).all(|_| data(&receive(&socket)) == ["192.0.2.1"]));
-    assert_eq!((upstream.count(), outcomes(&proxy, "overloaded")), (11, 40));
 }
 
 #[test]

@@ -1,0 +1,163 @@
+//! Passes listening sockets from a running sidecar to the one that replaces it.
+//!
+//! Both then serve the very same sockets until the old one is stopped, so no query is left in a queue
+//! that nobody reads. Each address is offered on an abstract Unix socket that is named after it, and
+//! only to the same user. The new sidecar takes them only from one that serves the same resolver.
+
+use std::io::{self, IoSlice, IoSliceMut, Read, Write};
+use std::net::SocketAddr;
+use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{self, UnixListener, UnixStream};
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use nix::cmsg_space;
+use nix::sys::socket::{
+    ControlMessage, ControlMessageOwned, MsgFlags, getsockopt, recvmsg, sendmsg, sockopt,
+};
+use nix::unistd::geteuid;
+use socket2::Socket;
+use tokio::sync::watch;
+use tokio::task::{JoinSet, spawn_blocking};
+use tracing::{info, warn};
+
+use crate::options::Options;
+
+const PATIENCE: Duration = Duration::from_secs(5);
+/// The port that the kernel chooses for TCP may be taken for UDP.
+const PORT_TRIES: usize = 16;
+
+/// Offers this sidecar's sockets until it is dropped.
+pub struct Handover {
+    /// Each upstream with the namespace, on a line of its own.
+    resolvers: watch::Sender<String>,
+    offers: JoinSet<()>,
+}
+
+impl Handover {
+    pub fn new(options: &Options) -> Self {
+        Self { resolvers: watch::Sender::new(describe(options)), offers: JoinSet::new() }
+    }
+
+    pub fn reload(&self, options: &Options) {
+        self.resolvers.send_replace(describe(options));
+    }
+
+    /// The sockets for an address. `open` gets those of the sidecar that has the address, if any, and
+    /// adds what is missing.
+    pub fn obtain(
+        &mut self,
+        address: SocketAddr,
+        open: impl Fn(&mut Vec<Socket>) -> io::Result<()>,
+    ) -> anyhow::Result<Vec<Socket>> {
+        let complete = |mut sockets| open(&mut sockets).map(|()| sockets);
+        let mut opened = complete(Vec::new());
+        for _ in 0..if address.port() == 0 { PORT_TRIES } else { 0 } {
+            opened = opened.or_else(|_| complete(Vec::new()));
+        }
+        let obtained = opened.map(|sockets| (sockets, None)).or_else(|error| {
+            let in_use = error.kind() == io::ErrorKind::AddrInUse;
+            let (mut sockets, theirs) =
+                in_use.then(|| receive(address).ok()).flatten().ok_or(error)?;
+            ensure!(
+                theirs.lines().any(|line| self.resolvers.borrow().lines().any(|ours| ours == line)),
+                "the address is in use by a pith-proxy with other upstreams or another namespace"
+            );
+            info!(%address, "serving beside the sidecar that has this address; stop that one now");
+            let listener = sockets.pop();
+            Ok((complete(sockets)?, listener))
+        });
+        let (sockets, listener) =
+            obtained.with_context(|| format!("cannot listen on {address}"))?;
+        if let Err(error) = self.offer(&sockets, listener) {
+            warn!(%address, %error, "a new sidecar will not be able to start beside this one");
+        }
+        Ok(sockets)
+    }
+
+    /// The Unix listener is handed over too, since its name cannot be bound twice.
+    fn offer(&mut self, sockets: &[Socket], listener: Option<Socket>) -> io::Result<()> {
+        let address = sockets[0].local_addr()?.as_socket().ok_or(io::ErrorKind::InvalidInput)?;
+        let listener = match listener {
+            Some(listener) => listener,
+            None => UnixListener::bind_addr(&name_for(address)?)?.into(),
+        };
+        listener.set_nonblocking(true)?;
+        let offered: Vec<_> =
+            sockets.iter().chain([&listener]).map(Socket::try_clone).collect::<Result<_, _>>()?;
+        let offered = std::sync::Arc::new(offered);
+        let listener = tokio::net::UnixListener::from_std(listener.into())?;
+        let resolvers = self.resolvers.subscribe();
+        self.offers.spawn(async move {
+            loop {
+                let Ok((stream, _)) = listener.accept().await else {
+                    tokio::time::sleep(Duration::from_millis(20)).await;
+                    continue;
+                };
+                let (offered, resolvers) = (offered.clone(), resolvers.borrow().clone());
+                // The taker reports what goes wrong.
+                let _ =
+                    spawn_blocking(move || send(stream.into_std()?, &offered, &resolvers)).await;
+            }
+        });
+        Ok(())
+    }
+}
+
+fn describe(options: &Options) -> String {
+    let upstreams = options.upstream.iter().map(SocketAddr::to_string);
+    let upstreams = upstreams.chain(options.upstream.is_empty().then(String::new));
+    upstreams.map(|upstream| format!("{} {upstream}\n", options.namespace)).collect()
+}
+
+fn name_for(address: SocketAddr) -> io::Result<net::SocketAddr> {
+    net::SocketAddr::from_abstract_name(format!("pith-proxy/{address}"))
+}
+
+/// Sends a byte with each socket, then a byte with none, then the description of the resolvers.
+fn send(mut stream: UnixStream, sockets: &[Socket], resolvers: &str) -> io::Result<()> {
+    prepare(&stream)?;
+    for socket in sockets {
+        let (byte, fd) = ([IoSlice::new(&[1])], [socket.as_raw_fd()]);
+        let rights = [ControlMessage::ScmRights(&fd)];
+        sendmsg::<()>(stream.as_raw_fd(), &byte, &rights, MsgFlags::MSG_NOSIGNAL, None)?;
+    }
+    write!(stream, "\0{resolvers}")
+}
+
+fn receive(address: SocketAddr) -> io::Result<(Vec<Socket>, String)> {
+    let mut stream = UnixStream::connect_addr(&name_for(address)?)?;
+    prepare(&stream)?;
+    let (mut sockets, mut resolvers) = (Vec::new(), String::new());
+    while let Some(socket) = receive_socket(&stream)? {
+        sockets.push(socket);
+    }
+    stream.read_to_string(&mut resolvers)?;
+    if resolvers.is_empty() {
+        Err(io::ErrorKind::UnexpectedEof.into())
+    } else {
+        Ok((sockets, resolvers))
+    }
+}
+
+fn receive_socket(stream: &UnixStream) -> io::Result<Option<Socket>> {
+    let (mut byte, mut control) = ([0], cmsg_space!(i32));
+    let (mut buffers, flags) = ([IoSliceMut::new(&mut byte)], MsgFlags::MSG_CMSG_CLOEXEC);
+    let message = recvmsg::<()>(stream.as_raw_fd(), &mut buffers, Some(&mut control), flags)?;
+    let Some(ControlMessageOwned::ScmRights(fds)) = message.cmsgs()?.next() else {
+        return Ok(None);
+    };
+    // SAFETY: the kernel has just made this descriptor for this process, and nothing else holds it.
+    Ok(fds.first().map(|&fd| unsafe { Socket::from_raw_fd(fd) }))
+}
+
+/// Any local user can bind or reach an abstract name, so each side checks who the other is.
+fn prepare(stream: &UnixStream) -> io::Result<()> {
+    if getsockopt(stream, sockopt::PeerCredentials)?.uid() != geteuid().as_raw() {
+        return Err(io::ErrorKind::PermissionDenied.into());
+    }
+    stream.set_nonblocking(false)?;
+    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.set_write_timeout(Some(PATIENCE))
+}

@@ -1,0 +1,139 @@
+//! The query that goes upstream, and what to make of the messages that come back.
+
+use pith_protocol::Key;
+use pith_protocol::dns::{ClientSubnet, Edns, Flags, Header, Parser, Question, rcode, rtype};
+
+use crate::message::outline::Outline;
+
+/// One query for an upstream.
+#[derive(Clone, Copy, Debug)]
+pub struct Request<'a> {
+    pub key: Key<'a>,
+    /// The RD bit.
+    pub recurse: bool,
+    /// Its DO bit and subnet are those of the key.
+    pub has_edns: bool,
+}
+
+/// A reply that belongs to its request.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Response {
+    /// It says something about the name.
+    Answer(Vec<u8>),
+    /// It does not, so another upstream or a stale answer is better (RFC 8767, section 4).
+    Failure(Vec<u8>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// Not a reply to the request, so perhaps a forgery.
+    Foreign,
+    Truncated,
+    Reply(Response),
+}
+
+impl Request<'_> {
+    /// AD is always set, so that the stored answer serves askers who want it too (RFC 6840, section 5.7).
+    pub fn write(&self, id: u16, out: &mut Vec<u8>) {
+        let Self { key, recurse, has_edns } = self;
+        let flags = Flags::AD.with(Flags::RD, *recurse).with(Flags::CD, key.checking_disabled);
+        let records = [0, 0, (*has_edns).into()];
+        out.extend(Header { id, flags, questions: 1, records }.to_bytes());
+        key.question.write(out);
+        if *has_edns {
+            let option = key.subnet.map(|source| ClientSubnet { source, scope: 0 }.to_option());
+            let options = option.as_ref().map_or(&[][..], |(bytes, len)| &bytes[..*len]);
+            Edns::new(key.dnssec_ok, options).write(out);
+        }
+    }
+
+    /// Checks a message against this request (RFC 5452, section 9.1, and RFC 7871, section 7.3).
+    ///
+    /// A response that it returns has the question, and the request's DO bit if it has an OPT record.
+    pub fn judge(&self, id: u16, mut wire: Vec<u8>) -> Verdict {
+        let is_ours = |header: &Header| {
+            header.id == id && header.flags.has(Flags::QR) && header.flags.opcode() == 0
+        };
+        let Some(Header { flags, questions, .. }) = Header::read(&wire).ok().filter(is_ours) else {
+            return Verdict::Foreign;
+        };
+        if questions == 0 && is_error(flags.rcode()) {
+            return Verdict::Reply(Response::Failure(self.with_question(flags, &wire)));
+        }
+        if questions != 0 && Question::read(&wire, Header::LEN) != Ok(self.key.question) {
+            return Verdict::Foreign;
+        }
+        if flags.has(Flags::TC) {
+            return Verdict::Truncated;
+        }
+        // A message that does not parse is relayed as it is, and no cache takes it.
+        match Parser::new().parse_prefix(&wire) {
+            Ok(message) if message.is_regular() => wire.truncate(message.as_bytes().len()),
+            Ok(message) => match message.to_regular() {
+                Ok(regular) => wire = regular,
+                Err(_) => return Verdict::Foreign,
+            },
+            Err(_) => {}
+        }
+        let Some(outline) = Outline::read(&wire).filter(|_| questions == 1) else {
+            return Verdict::Foreign;
+        };
+        let has_failed = is_error(flags.rcode())
+            || outline.extended_rcode() != 0
+            || (self.recurse && is_referral(&outline));
+        if let Some(edns) = outline.edns {
+            let Ok(echo) = edns.client_subnet() else { return Verdict::Foreign };
+            let right_echo = match (self.key.subnet, echo) {
+                // The PowerDNS Recursor repeats an answer for everyone with its first asker's subnet.
+                (Some(source), Some(ClientSubnet { scope: 0, .. })) => {
+                    Some(ClientSubnet { source, scope: 0 })
+                }
+                (Some(sent), Some(echo)) if echo.source != sent => return Verdict::Foreign,
+                _ => echo,
+            };
+            // Some resolvers do not echo DO, and the caches would take the answer for another key's.
+            if right_echo != echo || edns.dnssec_ok != self.key.dnssec_ok {
+                wire = outline.with_opt(self.key.dnssec_ok, right_echo);
+            }
+        }
+        Verdict::Reply(if has_failed { Response::Failure(wire) } else { Response::Answer(wire) })
+    }
+
+    /// What to ask next, if the failure may be about the subnet or EDNS and not about the name
+    /// (RFC 7871, section 7.1.3, and RFC 6891, section 6.2.2).
+    pub fn simpler_after(&self, failure: &[u8]) -> Option<Self> {
+        let failure = Outline::read(failure).filter(|_| self.has_edns)?;
+        let without_subnet = Self { key: Key { subnet: None, ..self.key }, ..*self };
+        let has_subnet = self.key.subnet.is_some();
+        match failure.header.flags.rcode() {
+            rcode::REFUSED | rcode::FORMERR if has_subnet => Some(without_subnet),
+            rcode::FORMERR => Some(Self { has_edns: false, ..without_subnet }),
+            rcode::NOTIMP if failure.edns.is_none() => {
+                Some(Self { has_edns: false, ..without_subnet })
+            }
+            _ => None,
+        }
+    }
+
+    /// Some servers leave the question out of an error.
+    fn with_question(&self, flags: Flags, wire: &[u8]) -> Vec<u8> {
+        let edns = Outline::read(wire).and_then(|outline| outline.edns);
+        let (flags, records) = (flags.with(Flags::TC, false), [0, 0, edns.is_some().into()]);
+        let mut response = Header { id: 0, flags, questions: 1, records }.to_bytes().to_vec();
+        self.key.question.write(&mut response);
+        edns.inspect(|edns| edns.write(&mut response));
+        response
+    }
+}
+
+/// Other codes are answers, such as YXDOMAIN for a DNAME whose result is too long.
+fn is_error(code: u8) -> bool {
+    matches!(code, rcode::FORMERR | rcode::SERVFAIL | rcode::NOTIMP | rcode::REFUSED)
+}
+
+/// Whether a server that was asked to recurse only names other servers.
+fn is_referral(response: &Outline<'_>) -> bool {
+    let has = |rtype| response.authorities().any(|record| record.rtype == rtype);
+    let Header { flags, records: [answers, ..], .. } = response.header;
+    flags.rcode() == rcode::NOERROR && answers == 0 && has(rtype::NS) && !has(rtype::SOA)
+}

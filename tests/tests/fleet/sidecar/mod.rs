@@ -1,0 +1,12 @@
+//! What only `pith-proxy` does.
+
+mod answers;
+mod askers;
+mod changes;
+mod dnstap;
+mod floods;
+mod near_cache;
+mod real;
+mod settings;
+mod upstreams;
+mod views;
