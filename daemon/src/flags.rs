@@ -4,6 +4,7 @@ use std::env;
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{self, ExitCode};
 use std::sync::OnceLock;
 
@@ -30,6 +31,11 @@ pub fn run<T: Parser>(
     };
     let _ = writeln!(io::stderr(), "{}: {}", T::command().get_name(), flags::one_line(&error));
     ExitCode::from(code)
+}
+
+/// The `--config` file that the daemon started with.
+pub fn config_file() -> Option<&'static Path> {
+    START.get()?.1.config_file()
 }
 
 /// This program with the same settings, to `exec`.

@@ -170,7 +170,8 @@ impl Client {
         Ok(Answer { message: self.limit_ttls(result?.into()), source: Source::Resolver })
     }
 
-    fn limit_ttls(&self, response: Bytes) -> Bytes {
+    /// The response with no TTL longer than its signatures or the nodes allow.
+    pub fn limit_ttls(&self, response: Bytes) -> Bytes {
         let limited = Parser::new().parse(&response).ok().and_then(|message| {
             let limit = self.max_ttl().min(message.max_signed_ttl(unix_time()));
             message.with_ttls(|ttl| ttl.min(limit))

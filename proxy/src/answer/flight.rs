@@ -156,7 +156,11 @@ impl Flight {
         let answer = match (take_answer(&mut lookup), lookup) {
             (Some((source @ Source::Fresh, message)), _) => Answer { message, source },
             (_, None) => {
-                Answer { message: self.ask_upstream().await?.into(), source: Source::Resolver }
+                let mut message = self.ask_upstream().await?.into();
+                if self.question.sharing != Sharing::Never {
+                    message = self.worker.client.limit_ttls(message);
+                }
+                Answer { message, source: Source::Resolver }
             }
             (_, Some(mut found)) => {
                 if let Ok(Found { next: next @ (Next::Wait(_) | Next::HoldOff), .. }) = &mut found {

@@ -2,13 +2,15 @@
 //!
 //! Both then serve the very same sockets until the old one is stopped, so no query is left in a queue
 //! that nobody reads. Each address is offered on an abstract Unix socket that is named after it, and
-//! only to the same user. The new sidecar takes them only from one that serves the same resolver.
+//! only to the same user. The new sidecar takes them only from one with related settings.
 
 use std::io::{self, IoSlice, IoSliceMut, Read, Write};
 use std::net::SocketAddr;
 use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{self, UnixListener, UnixStream};
+use std::path::absolute;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -17,6 +19,7 @@ use nix::sys::socket::{
     ControlMessage, ControlMessageOwned, MsgFlags, getsockopt, recvmsg, sendmsg, sockopt,
 };
 use nix::unistd::geteuid;
+use pith_daemon::flags::config_file;
 use socket2::Socket;
 use tokio::sync::watch;
 use tokio::task::{JoinSet, spawn_blocking};
@@ -30,18 +33,17 @@ const PORT_TRIES: usize = 16;
 
 /// Offers this sidecar's sockets until it is dropped.
 pub struct Handover {
-    /// Each upstream with the namespace, on a line of its own.
-    resolvers: watch::Sender<String>,
+    description: watch::Sender<String>,
     offers: JoinSet<()>,
 }
 
 impl Handover {
     pub fn new(options: &Options) -> Self {
-        Self { resolvers: watch::Sender::new(describe(options)), offers: JoinSet::new() }
+        Self { description: watch::Sender::new(describe(options)), offers: JoinSet::new() }
     }
 
     pub fn reload(&self, options: &Options) {
-        self.resolvers.send_replace(describe(options));
+        self.description.send_replace(describe(options));
     }
 
     /// The sockets for an address. `open` gets those of the sidecar that has the address, if any, and
@@ -61,8 +63,9 @@ impl Handover {
             let (mut sockets, theirs) =
                 in_use.then(|| receive(address).ok()).flatten().ok_or(error)?;
             ensure!(
-                theirs.lines().any(|line| self.resolvers.borrow().lines().any(|ours| ours == line)),
-                "the address is in use by a pith-proxy with other upstreams or another namespace"
+                is_related(&self.description.borrow(), &theirs),
+                "the address is in use by a pith-proxy with another config file, and other \
+                 upstreams, nodes or namespace"
             );
             info!(%address, "serving beside the sidecar that has this address; stop that one now");
             let listener = sockets.pop();
@@ -86,58 +89,70 @@ impl Handover {
         listener.set_nonblocking(true)?;
         let offered: Vec<_> =
             sockets.iter().chain([&listener]).map(Socket::try_clone).collect::<Result<_, _>>()?;
-        let offered = std::sync::Arc::new(offered);
+        let offered = Arc::new(offered);
         let listener = tokio::net::UnixListener::from_std(listener.into())?;
-        let resolvers = self.resolvers.subscribe();
+        let description = self.description.subscribe();
         self.offers.spawn(async move {
             loop {
                 let Ok((stream, _)) = listener.accept().await else {
                     tokio::time::sleep(Duration::from_millis(20)).await;
                     continue;
                 };
-                let (offered, resolvers) = (offered.clone(), resolvers.borrow().clone());
+                let (offered, description) = (offered.clone(), description.borrow().clone());
                 // The taker reports what goes wrong.
                 let _ =
-                    spawn_blocking(move || send(stream.into_std()?, &offered, &resolvers)).await;
+                    spawn_blocking(move || send(stream.into_std()?, &offered, &description)).await;
             }
         });
         Ok(())
     }
 }
 
+/// A line for the config file, for each upstream with the namespace, and for each node.
 fn describe(options: &Options) -> String {
+    let file = config_file().filter(|path| path.is_file()).and_then(|path| absolute(path).ok());
+    let mut lines: Vec<_> = file.iter().map(|file| format!("config {file:?}")).collect();
     let upstreams = options.upstream.iter().map(SocketAddr::to_string);
     let upstreams = upstreams.chain(options.upstream.is_empty().then(String::new));
-    upstreams.map(|upstream| format!("{} {upstream}\n", options.namespace)).collect()
+    lines.extend(upstreams.map(|upstream| format!("upstream {} {upstream}", options.namespace)));
+    lines.extend(options.server.iter().map(|server| format!("node {server:?}")));
+    lines.join("\n")
+}
+
+fn is_related(ours: &str, theirs: &str) -> bool {
+    let share = |kind| {
+        ours.lines().any(|line| line.starts_with(kind) && theirs.lines().any(|other| other == line))
+    };
+    share("config") || (share("upstream") && share("node"))
 }
 
 fn name_for(address: SocketAddr) -> io::Result<net::SocketAddr> {
     net::SocketAddr::from_abstract_name(format!("pith-proxy/{address}"))
 }
 
-/// Sends a byte with each socket, then a byte with none, then the description of the resolvers.
-fn send(mut stream: UnixStream, sockets: &[Socket], resolvers: &str) -> io::Result<()> {
+/// Sends a byte with each socket, then a byte with none, then the description of the settings.
+fn send(mut stream: UnixStream, sockets: &[Socket], description: &str) -> io::Result<()> {
     prepare(&stream)?;
     for socket in sockets {
         let (byte, fd) = ([IoSlice::new(&[1])], [socket.as_raw_fd()]);
         let rights = [ControlMessage::ScmRights(&fd)];
         sendmsg::<()>(stream.as_raw_fd(), &byte, &rights, MsgFlags::MSG_NOSIGNAL, None)?;
     }
-    write!(stream, "\0{resolvers}")
+    write!(stream, "\0{description}")
 }
 
 fn receive(address: SocketAddr) -> io::Result<(Vec<Socket>, String)> {
     let mut stream = UnixStream::connect_addr(&name_for(address)?)?;
     prepare(&stream)?;
-    let (mut sockets, mut resolvers) = (Vec::new(), String::new());
+    let (mut sockets, mut description) = (Vec::new(), String::new());
     while let Some(socket) = receive_socket(&stream)? {
         sockets.push(socket);
     }
-    stream.read_to_string(&mut resolvers)?;
-    if resolvers.is_empty() {
+    stream.read_to_string(&mut description)?;
+    if description.is_empty() {
         Err(io::ErrorKind::UnexpectedEof.into())
     } else {
-        Ok((sockets, resolvers))
+        Ok((sockets, description))
     }
 }
 

@@ -23,6 +23,8 @@ use crate::policy::Policy;
 
 /// A longer query is cut, and so gets FORMERR.
 const MAX_QUERY: usize = 1472;
+/// More than is received at a time, so that a backlog of replies shrinks even under a flood.
+const LATE_BATCH: usize = 4 * BATCH;
 
 struct Port {
     socket: Socket,
@@ -70,8 +72,8 @@ impl Port {
         _stop: Stop,
     ) {
         let (mut deliveries, mut replies) = (Vec::new(), Replies::default());
-        while mailbox.recv_many(&mut deliveries, BATCH).await > 0 {
-            let (now, is_full) = (Instant::now(), deliveries.len() == BATCH);
+        while mailbox.recv_many(&mut deliveries, LATE_BATCH).await > 0 {
+            let (now, is_full) = (Instant::now(), deliveries.len() == LATE_BATCH);
             deliveries.drain(..).for_each(|it| self.worker.finish(&it, now, &mut replies));
             self.send(&mut replies).await;
             if is_full {

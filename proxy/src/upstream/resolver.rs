@@ -78,7 +78,10 @@ impl Resolver {
         let patience = PROBE_PATIENCE.min(listen_for / 3);
         let steps = [(patience / 4, Standing::Late), (patience * 3 / 4, Standing::Down)];
         loop {
-            self.health.doubted().await;
+            // After a reload, this may take over from a watcher that was probing.
+            if self.health.standing() == Standing::Up {
+                self.health.doubted().await;
+            }
             let (before, mut probes) = (self.health.heard(), FuturesUnordered::new());
             let later = std::iter::repeat((PROBE_INTERVAL, Standing::Down));
             for (wait, standing) in steps.into_iter().chain(later) {

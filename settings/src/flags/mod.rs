@@ -72,8 +72,8 @@ pub fn parse_with<T: Parser>(command: Command, args: &[OsString]) -> anyhow::Res
     let typed = command.clone().ignore_errors(true).try_get_matches_from(&rest).map_err(explain)?;
     given.add_typed(&command, &typed);
     given.fall_back_on(variables::read(&command)?);
-    if let Some(path) = given.0.get(CONFIG).and_then(|config| config.values.first().cloned()) {
-        let keys = file::read(&command, Path::new(&path));
+    if let Some(path) = given.config_file().map(Path::to_owned) {
+        let keys = file::read(&command, &path);
         given.fall_back_on(keys.with_context(|| format!("in {path:?}"))?);
     }
 
@@ -111,6 +111,11 @@ fn take_lists(command: &Command, args: &[OsString]) -> (Given, Vec<OsString>) {
 }
 
 impl Given {
+    /// The file that `--config` names.
+    pub fn config_file(&self) -> Option<&Path> {
+        self.0.get(CONFIG)?.values.first().map(Path::new)
+    }
+
     /// Where the setting with this flag came from.
     pub fn source(&self, long: &str) -> Option<&Source> {
         self.0.get(long).map(|setting| &setting.source)

@@ -21,12 +21,19 @@ both_ways!(
     those_who_wait_resolve_alone_when_the_node_dies,
 );
 
-/// Starts askers of `slow.test` on each front, and returns when `waiting` of them wait at a node.
-fn crowd(tier: &Tier, fronts: &[Front], each: usize, waiting: u64) -> Awaited {
+/// Starts askers of `slow.test` on each front, and returns when all but `leading` of their lookups
+/// wait at a node.
+fn crowd(tier: &Tier, fronts: &[Front], each: usize, leading: usize) -> Awaited {
+    let waiting = (lookups(fronts, each) - leading) as u64;
     let sent: Vec<_> =
         fronts.iter().map(|front| front.send(&a(&name("slow.test")), each)).collect();
     wait_until("the others wait", || tier.stat("lease_waits") >= waiting);
     Box::new(|| sent.into_iter().flat_map(|replies| replies()).collect())
+}
+
+/// A sidecar makes one lookup for all who ask it the same.
+fn lookups(fronts: &[Front], each: usize) -> usize {
+    fronts.iter().map(|front| if matches!(front, Front::Proxy(_)) { 1 } else { each }).sum()
 }
 
 fn fleet(way: Way, ttl: u32) -> (Upstream, Tier, [Front; 4]) {
@@ -42,7 +49,7 @@ fn all_answered(replies: Awaited) -> bool {
 
 fn a_thousand_askers_of_a_cold_name_cause_one_query(way: Way) {
     let (upstream, tier, fronts) = fleet(way, 300);
-    let replies = crowd(&tier, &fronts, 250, 999);
+    let replies = crowd(&tier, &fronts, 250, 1);
     upstream.release();
     assert!(all_answered(replies));
     assert_eq!(upstream.count(), 1);
@@ -64,7 +71,7 @@ fn another_takes_over_when_the_holder_dies(way: Way) {
         }
     };
     wait_until("it has the lease", || tier.stat("lease_grants") == 1);
-    let (before, replies) = (upstream.count(), crowd(&tier, &fronts, 250, 1000));
+    let (before, replies) = (upstream.count(), crowd(&tier, &fronts, 250, 0));
     kill();
     upstream.wait_for(before + 1);
     upstream.release();
@@ -95,10 +102,11 @@ fn a_failure_holds_back_only_who_had_it(way: Way) {
 
 fn an_uncacheable_answer_frees_all_who_wait(way: Way) {
     let (upstream, tier, fronts) = fleet(way, 0);
-    let replies = crowd(&tier, &fronts, 5, 19);
+    let replies = crowd(&tier, &fronts, 5, 1);
     upstream.release();
     assert!(all_answered(replies));
-    assert_eq!((upstream.count(), tier.stat("entries"), tier.stat("lease_grants")), (20, 0, 1));
+    assert_eq!(upstream.count(), lookups(&fronts, 5));
+    assert_eq!((tier.stat("entries"), tier.stat("lease_grants")), (0, 1));
 }
 
 fn a_resolution_that_began_before_a_purge_is_not_stored(way: Way) {
@@ -131,9 +139,9 @@ fn a_popular_entry_is_refreshed_once_and_behind_its_hits(way: Way) {
 
 fn those_who_wait_resolve_alone_when_the_node_dies(way: Way) {
     let (upstream, mut tier, fronts) = fleet(way, 300);
-    let replies = crowd(&tier, &fronts, 5, 19);
+    let replies = crowd(&tier, &fronts, 5, 1);
     (0..3).for_each(|index| tier.kill(index));
-    upstream.wait_for(20);
+    upstream.wait_for(lookups(&fronts, 5));
     upstream.release();
     assert!(all_answered(replies));
 }

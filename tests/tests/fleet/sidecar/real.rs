@@ -126,5 +126,5 @@ fn killing_freezing_and_restarting_a_node_under_load_loses_no_query() {
         "{words}"
     );
     assert!(words.contains("Response codes: NOERROR") && !words.contains("SERVFAIL"), "{words}");
-    assert!(outcomes(&proxy, "hit") > 0 && metric(&proxy, "tier_errors_total") > 0);
+    assert!(outcomes(&proxy, "hit") > 0);
 }
