@@ -1,8 +1,9 @@
 //! Holds a cache's answers to the responses that were stored.
 
 use anyhow::{Context, Result, ensure};
+use pith_loadgen::layouts::records;
 use pith_loadgen::traffic::Entry;
-use pith_protocol::dns::{Message, Parser, Record, rtype};
+use pith_protocol::dns::{Parser, Record, rtype};
 
 /// No cache here cuts a TTL to less than this.
 const NEVER_CLAMPED: u32 = 3600;
@@ -46,16 +47,6 @@ impl Checker {
         }
         Ok(())
     }
-}
-
-/// The records that belong to the answer, and not to the hop.
-pub fn records<'a>(message: &Message<'a>) -> impl Iterator<Item = &'a Record> + use<'a> {
-    message.records().iter().filter(|record| record.rtype != rtype::OPT)
-}
-
-/// The smallest TTL.
-pub fn lifetime(message: &Message<'_>) -> u32 {
-    records(message).map(|record| record.ttl).min().unwrap_or(0)
 }
 
 #[cfg(test)]

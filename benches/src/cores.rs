@@ -8,15 +8,16 @@ use anyhow::{Context, Result, bail, ensure};
 use pith_cache::Shard;
 use pith_daemon::process::{allowed_cpus, pin_to};
 use pith_loadgen::figures::{count, interleave};
+use pith_loadgen::layouts::Cache;
 use pith_loadgen::traffic::Answers;
 use pith_protocol::Key;
 use pith_protocol::dns::Question;
 use pith_protocol::route::Route;
+use pith_settings::parse;
 
 use crate::results::{Results, Table};
-use crate::subjects::Cache;
 use crate::workload::{
-    ASKED_AT, BATCH, STORED_AT, Source, for_chunks, parse_count, roomy_shard, uniform,
+    ASKED_AT, BATCH, STORED_AT, Traffic, for_chunks, parse_count, roomy_shard, uniform,
 };
 
 const SHARDS: usize = 2;
@@ -25,14 +26,14 @@ const RATE: &str = "million lookups/s";
 #[derive(clap::Args)]
 pub struct Options {
     #[command(flatten)]
-    source: Source,
+    traffic: Traffic,
     /// How many entries each shard holds
     #[arg(long, default_value = "1M", value_parser = parse_count)]
     entries: usize,
     /// How many lookups each thread makes in a round
     #[arg(long, default_value = "1M", value_parser = parse_count)]
     lookups: usize,
-    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 5, value_parser = parse::count_in(1..=1000_u32))]
     rounds: u32,
 }
 
@@ -55,7 +56,7 @@ pub fn run(options: &Options) -> Result<Results> {
     let cores = allowed_cpus().context("cannot list the CPUs")?;
     let [first, .., last] = cores[..] else { bail!("this benchmark needs two CPUs") };
     let answers =
-        options.source.load_at_least(SHARDS * options.entries, SHARDS * options.entries)?;
+        options.traffic.load_at_least(SHARDS * options.entries, SHARDS * options.entries)?;
     let shards = [roomy_shard(&answers)?, roomy_shard(&answers)?].map(|shard| Locked(shard.into()));
     let mut owned: [Vec<usize>; SHARDS] = Default::default();
     for (number, entry) in answers.iter().enumerate() {
@@ -97,7 +98,7 @@ pub fn run(options: &Options) -> Result<Results> {
             table.add(case, [("times one core", rate / alone)]);
         }
     }
-    let facts = vec![options.source.fact(), ("entries per shard", count(options.entries as u64))];
+    let facts = vec![options.traffic.fact(), ("entries per shard", count(options.entries as u64))];
     Ok(Results { tables: vec![table], ..Results::new("Two shards on two cores", facts) })
 }
 

@@ -8,6 +8,7 @@ use pith_client::Client;
 use pith_loadgen::figures::count;
 use pith_loadgen::traffic::{Entry, Lookups, Mix, Model, Popularity};
 use pith_protocol::Advice;
+use pith_settings::parse;
 
 use crate::results::{Results, Table};
 use crate::workload::{SEED, STORED_AT, parse_count, shard, uniform};
@@ -18,7 +19,7 @@ const COLD_MILLIS: u64 = 1000;
 
 #[derive(clap::Args)]
 pub struct Options {
-    #[arg(long, default_value_t = 8, value_parser = clap::value_parser!(u8).range(1..))]
+    #[arg(long, default_value_t = 8, value_parser = parse::count_in(1..=u8::MAX))]
     resolvers: u8,
     /// How many names recur
     #[arg(long, default_value = "100k", value_parser = parse_count)]
@@ -30,7 +31,7 @@ pub struct Options {
     #[arg(long, default_value = "20k", value_parser = parse_count)]
     rate: usize,
     /// How many milliseconds a resolution takes
-    #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u64).range(1..4000))]
+    #[arg(long, default_value_t = 100, value_parser = parse::count_in(1..=3999_u64))]
     latency: u64,
 }
 

@@ -1,20 +1,16 @@
-//! Measures the shard, the client and the sidecar beside their peers. Build it with `--release`.
+//! Measures the shard and the client in process, beside their peers. Build it with `--release`.
 
 mod calls;
 mod check;
-mod commands;
 mod cores;
 mod fleet;
 mod ladder;
 mod misses;
 mod names;
 mod operations;
-mod restart;
 mod results;
-mod servers;
-mod sidecar;
+mod segcache_peer;
 mod stalls;
-mod subjects;
 mod tracker;
 mod turnover;
 mod workload;
@@ -43,7 +39,7 @@ enum Command {
     Ladder(Job<ladder::Options>),
     /// Misses at equal memory, against Segcache's policies and LRU
     Misses(Job<misses::Options>),
-    /// Entries held after the memory has been rewritten many times, against a fresh fill
+    /// Traffic held after the memory has been rewritten many times, against a fresh fill
     Turnover(Job<turnover::Options>),
     /// The longest single call during index growth, eviction, expiry and a purge
     Stalls(Job<stalls::Options>),
@@ -55,20 +51,14 @@ enum Command {
     Names(Job<names::Options>),
     /// Upstream queries of simulated resolvers with private caches, a shared one, and leases
     Fleet(Job<fleet::Options>),
-    /// pith-proxy and pithd against Unbound and Valkey, on hits in the shared tier
-    Sidecar(Job<sidecar::Options>),
     /// The async client against the redis crate, with many tasks that make single calls
     Calls(Job<calls::Options>),
-    /// The time that pithd takes to load a snapshot, against Redis
-    Restart(Job<restart::Options>),
-    /// pith import, export, snapshot and purge, against redis-cli. Needs `pith` beside this program
-    Commands(Job<commands::Options>),
     /// Be pithd
     #[command(hide = true)]
-    Pithd(Daemon),
-    /// Be pith-proxy
-    #[command(hide = true)]
-    Proxy(Daemon),
+    Pithd {
+        #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+        flags: Vec<OsString>,
+    },
     /// One row of the ladder, in a process of its own
     #[command(hide = true)]
     Rung { job: String },
@@ -82,21 +72,10 @@ struct Job<T: clap::Args> {
     output: Output,
 }
 
-#[derive(clap::Args)]
-struct Daemon {
-    #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
-    flags: Vec<OsString>,
-}
-
-impl Daemon {
-    fn args(self) -> impl Iterator<Item = OsString> {
-        std::iter::once(OsString::new()).chain(self.flags)
-    }
-}
-
 impl<T: clap::Args> Job<T> {
     fn run(self, measure: fn(&T) -> Result<results::Results>) -> Result<()> {
         self.output.check()?;
+        pith_loadgen::process::clean_up_on_signals()?;
         self.output.write(&measure(&self.options)?)
     }
 }
@@ -111,12 +90,10 @@ fn main() -> Result<ExitCode> {
         Command::Operations(job) => job.run(operations::run),
         Command::Names(job) => job.run(names::run),
         Command::Fleet(job) => job.run(fleet::run),
-        Command::Sidecar(job) => job.run(sidecar::run),
         Command::Calls(job) => job.run(calls::run),
-        Command::Restart(job) => job.run(restart::run),
-        Command::Commands(job) => job.run(commands::run),
-        Command::Pithd(daemon) => return Ok(pith_server::main(daemon.args())),
-        Command::Proxy(daemon) => return Ok(pith_proxy::main(daemon.args())),
+        Command::Pithd { flags } => {
+            return Ok(pith_server::main(["pithd".into()].into_iter().chain(flags)));
+        }
         Command::Rung { job } => ladder::rung::serve(&job),
     };
     result.map(|()| ExitCode::SUCCESS)

@@ -5,14 +5,14 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use pith_cache::Shard;
+use pith_loadgen::layouts::Cache;
 use pith_loadgen::traffic::{Answers, Mix, Model};
 use pith_protocol::Key;
 use pith_protocol::dns::{Name, rtype};
 use rand::RngExt;
 
 use crate::results::{Results, Table};
-use crate::subjects::Cache;
-use crate::workload::{SEED, STORED_AT, counter, parse_count, rng, roomy_shard, write_answer};
+use crate::workload::{SEED, STORED_AT, parse_count, rng, roomy_shard, write_answer};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -81,7 +81,7 @@ fn measure(answers: &Answers) -> Result<[(&'static str, f64); 7]> {
             store(&mut scrambled, Name::new(&bytes)?);
         }
     }
-    let mean = |shard: &Shard| counter(shard, "entry_bytes") / shard.len() as f64;
+    let mean = |shard: &Shard| shard.statistics().memory.entry_bytes as f64 / shard.len() as f64;
     let name = name_bytes as f64 / seen.len() as f64;
     // A name that cannot shrink takes one byte more than on the wire.
     let packed = name + 1.0 - (mean(&scrambled) - mean(&plain));

@@ -5,16 +5,17 @@ use std::hint::black_box;
 use anyhow::{Result, ensure};
 use pith_cache::{Caller, Shard, Verdict};
 use pith_loadgen::figures::count;
-use pith_loadgen::traffic::Answers;
+use pith_loadgen::layouts::Cache;
+use pith_loadgen::traffic::{Answers, signatures};
 use pith_protocol::dns::{Builder, Edns, Flags, NameBuf, Section, rtype};
 use pith_protocol::{Advice, GetOptions, Key, Purge, Release, Subnet};
+use pith_settings::parse;
 use rand::RngExt;
 
 use crate::check::Checker;
 use crate::results::{Results, Table};
-use crate::subjects::Cache;
 use crate::workload::{
-    ASKED_AT, BATCH, STORED_AT, Source, Stopwatch, for_chunks, nanos_each, parse_count, rng,
+    ASKED_AT, BATCH, STORED_AT, Stopwatch, Traffic, for_chunks, nanos_each, parse_count, rng,
     roomy_shard, uniform, write_scoped_answer,
 };
 
@@ -29,20 +30,20 @@ const DNSKEY: u16 = 48;
 #[derive(clap::Args)]
 pub struct Options {
     #[command(flatten)]
-    source: Source,
+    traffic: Traffic,
     #[arg(long, default_value = "10k,2M,20M", value_delimiter = ',', value_parser = parse_count)]
     entries: Vec<usize>,
     /// How many calls of each kind to time in a round
     #[arg(long, default_value = "500k", value_parser = parse_count)]
     calls: usize,
-    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 1, value_parser = parse::count_in(1..=1000_u32))]
     rounds: u32,
 }
 
 pub fn run(options: &Options) -> Result<Results> {
     let most = options.entries.iter().fold(0, |most, &entries| entries.max(most));
-    let answers = &options.source.load_at_least(most, most)?;
-    let mut table = Table::new("Nanoseconds per call, or per entry in a walk or purge");
+    let answers = &options.traffic.load_at_least(most, most)?;
+    let mut table = Table::new("Nanoseconds per call, or per entry in a scan or purge");
     let column = |entries: usize| count(entries as u64);
     for &entries in &options.entries {
         for _ in 0..options.rounds {
@@ -58,7 +59,7 @@ pub fn run(options: &Options) -> Result<Results> {
             bench.puts();
             bench.gets()?;
             bench.leases()?;
-            bench.walks()?;
+            bench.scans()?;
             bench.subnets()?;
             bench.signed()?;
             bench.removals()?;
@@ -75,7 +76,7 @@ pub fn run(options: &Options) -> Result<Results> {
             );
         }
     }
-    let facts = vec![options.source.fact()];
+    let facts = vec![options.traffic.fact()];
     Ok(Results { tables: vec![table], ..Results::new("Each kind of call, by entries held", facts) })
 }
 
@@ -128,18 +129,18 @@ impl<'a> Bench<'a> {
         Ok(())
     }
 
-    fn walks(&mut self) -> Result<()> {
+    fn scans(&mut self) -> Result<()> {
         let (mut cursor, mut met) = (Some(0), 0);
-        self.time_whole("walk", |shard| {
+        self.time_whole("scan", |shard| {
             while let Some(at) = cursor {
-                cursor = shard.walk(at, ASKED_AT, |stored| {
+                cursor = shard.scan(at, ASKED_AT, |stored| {
                     black_box(stored);
                     met += 1;
                     Verdict::Keep
                 });
             }
         });
-        ensure!(met == self.entries, "the walk met {met} entries");
+        ensure!(met == self.entries, "the scan met {met} entries");
         let name: NameBuf = "www.example.invalid".parse()?;
         self.time_whole("purge of a name", |shard| {
             _ = shard.purge(Purge::Name(name.as_name()), ASKED_AT)
@@ -172,6 +173,8 @@ impl<'a> Bench<'a> {
                 for (rtype, len) in SIGNED_DATA {
                     // What comes first reads as an RRSIG's fields and the root as its signer.
                     rng.fill(&mut data[19..]);
+                    let times = [3600, signatures::lasting(0)].map(u32::to_be_bytes);
+                    data[4..12].copy_from_slice(times.as_flattened());
                     response.record(Section::Answer, key.question.name, rtype, 3600, &data[..len]);
                 }
                 response.edns(&Edns::new(true, &[])).finish().expect("four records fit");

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use pith_loadgen::figures::count;
+use pith_loadgen::figures::{count, three_digits};
 use pith_loadgen::ratio::Spread;
 use pith_loadgen::report::{self, Chart, Findings, Report};
 use serde::{Serialize, Serializer};
@@ -79,12 +79,13 @@ impl Findings for Results {
             for Row { name, .. } in &table.rows {
                 let cells = table.columns.iter().map(|column| table.spread(name, column));
                 let cells = cells.map(|cell| cell.map(|cell| cell.show(show)).unwrap_or_default());
-                shown.row(name.escape_debug(), cells);
+                shown.row(name, cells);
             }
             shown
         });
         Report {
             title: self.title.to_owned(),
+            finding: Vec::new(),
             facts: self.facts.clone(),
             tables: tables.collect(),
             notes: self.notes.iter().map(|&note| note.to_owned()).collect(),
@@ -94,11 +95,7 @@ impl Findings for Results {
 }
 
 pub fn show(value: f64) -> String {
-    match value {
-        200.0.. => count(value.round() as u64),
-        20.0.. => format!("{value:.1}"),
-        _ => format!("{value:.2}"),
-    }
+    if value >= 1000.0 { count(value.round() as u64) } else { three_digits(value) }
 }
 
 fn as_map<S: Serializer>(pairs: &[(&str, String)], out: S) -> Result<S::Ok, S::Error> {

@@ -9,25 +9,26 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use bytesize::ByteSize;
 use pith_cache::{Config, Shard};
+use pith_loadgen::layouts::Cache;
 use pith_loadgen::traffic::Answers;
-use pith_protocol::Purge;
 use pith_protocol::dns::NameBuf;
+use pith_protocol::{Generation, Purge};
+use pith_settings::parse;
 
 use crate::results::{Results, Table};
-use crate::subjects::Cache;
-use crate::workload::{STORED_AT, Source, for_chunks, parse_count, roomy_shard, shard};
+use crate::workload::{STORED_AT, Traffic, for_chunks, parse_count, roomy_shard, shard};
 
 #[derive(clap::Args)]
 pub struct Options {
     #[command(flatten)]
-    source: Source,
+    traffic: Traffic,
     /// How many entries to store in each phase
     #[arg(long, default_value = "2M", value_parser = parse_count)]
     entries: usize,
     /// The memory of the shard that evicts
-    #[arg(long, default_value = "32MiB")]
+    #[arg(long, default_value = "32MiB", value_parser = parse::size)]
     memory: ByteSize,
-    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 3, value_parser = parse::count_in(1..=1000_u32))]
     rounds: u32,
 }
 
@@ -45,7 +46,7 @@ enum Phase {
 struct Calls(Vec<u32>);
 
 pub fn run(options: &Options) -> Result<Results> {
-    let answers = options.source.load_at_least(options.entries, options.entries)?;
+    let answers = options.traffic.load_at_least(options.entries, options.entries)?;
     let mut phases = BTreeMap::<_, Vec<_>>::new();
     // They are kept, so that each round has to touch new memory as the first did.
     let mut shards = Vec::new();
@@ -70,7 +71,7 @@ pub fn run(options: &Options) -> Result<Results> {
 
     let mut table = Table::new("Microseconds, each call at its least over the rounds");
     phases.iter().for_each(|(phase, rounds)| table.add(phase.label(), summary(rounds)));
-    let facts = vec![options.source.fact(), ("memory when evicting", options.memory.to_string())];
+    let facts = vec![options.traffic.fact(), ("memory when evicting", options.memory.to_string())];
     Ok(Results { tables: vec![table], ..Results::new("The longest call", facts) })
 }
 
@@ -88,8 +89,8 @@ fn puts(shard: &mut Shard, answers: &Answers, hits: usize) -> Calls {
 
 fn purge(shard: &mut Shard) -> Result<Calls> {
     let (mut calls, zone) = (Calls::default(), "net".parse::<NameBuf>()?);
-    let id = shard.begin_purge(Purge::Zone(zone.as_name()));
-    while calls.time(|| shard.continue_purge(&id, STORED_AT)).is_none() {}
+    shard.start_purge(Generation(shard.generation().0 + 1), [Purge::Zone(zone.as_name())]);
+    while calls.time(|| shard.sweep(STORED_AT)) {}
     Ok(calls)
 }
 

@@ -4,15 +4,16 @@ use std::ops::RangeInclusive;
 
 use anyhow::Result;
 use bytesize::ByteSize;
-use pith_cache::{Shard, Stored, Verdict};
+use pith_cache::{Shard, StoredEntry, Verdict};
+use pith_loadgen::layouts::Cache;
 use pith_loadgen::traffic::{Mix, Model};
 use pith_protocol::Key;
 use pith_protocol::dns::Parser;
+use pith_settings::parse;
 use rand::RngExt;
 use rand::rngs::Xoshiro256PlusPlus as Rng;
 
 use crate::results::{Results, Table};
-use crate::subjects::Cache;
 use crate::workload::{OPAQUE, SEED, STORED_AT, rng, shard, write_answer};
 
 /// Bytes of record data. Each turnover takes the next range.
@@ -23,7 +24,7 @@ const SECONDS_PER_TURNOVER: usize = 600;
 
 #[derive(clap::Args)]
 pub struct Options {
-    #[arg(long, default_value = "64MiB")]
+    #[arg(long, default_value = "64MiB", value_parser = parse::size)]
     memory: ByteSize,
     /// A turnover adds as many keys as a fresh shard holds
     #[arg(long, default_value_t = 10)]
@@ -50,7 +51,7 @@ pub fn run(options: &Options) -> Result<Results> {
         );
     }
     let mut results =
-        Results::new("Entries after turnovers", vec![("memory", options.memory.to_string())]);
+        Results::new("Traffic after turnovers", vec![("memory", options.memory.to_string())]);
     results.tables.push(table);
     results.notes.push(
         "A fresh fill is what a new shard holds just before it evicts. Survivors of earlier sizes \
@@ -125,8 +126,8 @@ impl Writer {
         let (mut sizes, mut unexpired, mut parser) = (Vec::new(), 0.0, Parser::new());
         let (mut cursor, now) = (Some(0), self.now);
         while let Some(at) = cursor {
-            cursor = self.shard.walk(at, now, |stored| {
-                if let Stored::Answer { message, as_of, .. } = stored {
+            cursor = self.shard.scan(at, now, |stored| {
+                if let StoredEntry::Answer { message, as_of, .. } = stored {
                     let message = parser.parse(message).expect("a hit is well formed");
                     sizes.push(message.records()[0].data_span().len());
                     unexpired += f64::from(as_of == now);

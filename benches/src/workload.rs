@@ -8,6 +8,7 @@ use pith_cache::{Config, Shard};
 use pith_loadgen::traffic::{Answers, Entry, Mix, Model};
 use pith_protocol::Key;
 use pith_protocol::dns::{Builder, ClientSubnet, Edns, Flags, Section, rtype};
+use pith_settings::parse;
 use rand::rngs::Xoshiro256PlusPlus as Rng;
 use rand::{RngExt, SeedableRng};
 use serde::{Deserialize, Serialize};
@@ -25,13 +26,13 @@ pub const OPAQUE: u16 = 65_280;
 const CHUNK: usize = 16 * BATCH;
 
 #[derive(Clone, clap::Args, Serialize, Deserialize)]
-pub struct Source {
+pub struct Traffic {
     /// Take entries from a message file instead of the cloudflare mix
     #[arg(long)]
     pub file: Option<PathBuf>,
 }
 
-impl Source {
+impl Traffic {
     /// Up to `count` cacheable entries without a subnet.
     pub fn load(&self, count: usize) -> Result<Answers> {
         let Some(path) = &self.file else {
@@ -60,12 +61,8 @@ impl Source {
 }
 
 /// Reads a count such as `5000`, `10k` or `1.5M`.
-pub fn parse_count(text: &str) -> Result<usize, String> {
-    let count = text.parse::<bytesize::ByteSize>().map_or(0, |size| size.0 as usize);
-    let is_in_range = (1..=Answers::MAX).contains(&count);
-    is_in_range
-        .then_some(count)
-        .ok_or_else(|| "expected a count from 1 to 1000M, such as 10k".into())
+pub fn parse_count(text: &str) -> Result<usize, parse::Invalid> {
+    parse::count_in(1..=Answers::MAX)(text)
 }
 
 pub fn rng(stream: u64) -> Rng {
@@ -90,10 +87,6 @@ pub fn shard(memory: usize) -> Result<Shard> {
 /// A shard that evicts none of `answers`, with `pithd`'s default memory if that is enough.
 pub fn roomy_shard(answers: &Answers) -> Result<Shard> {
     shard((((answers.mean_len() + 16.0) * answers.len() as f64) as usize).max(1 << 30))
-}
-
-pub fn counter(shard: &Shard, name: &str) -> f64 {
-    shard.counters()[name] as f64
 }
 
 /// Replaces `out` with a response of one record.

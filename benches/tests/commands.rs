@@ -101,21 +101,15 @@ fn sharing_saves_upstream_queries_and_leases_leave_no_duplicates() {
 }
 
 #[test]
-#[ignore = "needs Unbound with cachedb, Valkey and Redis"]
-fn the_sidecar_and_the_client_are_measured_beside_their_peers() {
-    for (words, heading) in [
-        ("sidecar --entries 30k --queries 2k --unbound-threads 1 --rounds 1", "queries/s"),
-        ("calls --entries 1k --calls 2k --rounds 1", "thousand calls/s"),
-    ] {
-        let rates = column(&run(words, &[]), 0, heading);
-        assert!(rates.len() == 2 && rates.iter().all(|&rate| rate > 0.0), "{words}: {rates:?}");
-    }
-}
-
-#[test]
 #[ignore = "needs Redis"]
-fn a_restart_and_the_commands_are_timed_beside_redis() {
-    assert_eq!(column(&run("restart --entries 1k --rounds 1", &[]), 0, "entries"), [1000.0; 2]);
-    let ratios = column(&run("commands --entries 1k --rounds 1", &[]), 0, "times as fast");
-    assert!(ratios.len() == 4 && ratios.iter().all(|&ratio| ratio > 0.0), "{ratios:?}");
+fn the_client_and_the_redis_crate_make_every_kind_of_call() {
+    let results = run("calls --entries 1k --calls 2k --rounds 1", &[]);
+    for kind in 0..5 {
+        let [rates, server] =
+            ["thousand calls/s", "server CPU µs"].map(|c| column(&results, kind, c));
+        let ratio =
+            &results["tables"][kind]["rows"][0]["figures"]["times the redis crate"]["median"];
+        assert!((ratio.as_f64().unwrap() / (rates[0] / rates[1]) - 1.0).abs() < 1e-9, "{results}");
+        assert!(server.iter().all(|&micros| micros > 0.0), "{results}");
+    }
 }

@@ -2,17 +2,22 @@
 
 use std::collections::BTreeMap;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::ratio::Spread;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Metric {
     BytesPerEntry,
     Entries,
+    /// Queries that reach the upstream, over those that were asked.
+    UpstreamShare,
+    Milliseconds,
+    OperationsPerCpuSecond,
     OperationsPerSecond,
     CpuMicrosPerOperation,
+    GeneratorMicrosPerOperation,
     P50Micros,
     P90Micros,
     P99Micros,
@@ -26,8 +31,6 @@ pub enum Metric {
     FilledBytes,
     PeakBytes,
     SettledBytes,
-    AllocatorAllocatedBytes,
-    AllocatorResidentBytes,
     HugePageBytes,
     ConnectionsPerSecond,
 }
@@ -42,6 +45,10 @@ impl Metric {
         match self {
             Self::BytesPerEntry => "resident bytes/entry",
             Self::Entries => "entries",
+            Self::UpstreamShare => "sent upstream",
+            Self::Milliseconds => "milliseconds",
+            Self::OperationsPerCpuSecond => "queries/CPU second",
+            Self::GeneratorMicrosPerOperation => "generator CPU µs/op",
             Self::OperationsPerSecond => "operations/s",
             Self::CpuMicrosPerOperation => "server CPU µs/op",
             Self::P50Micros => "p50 µs",
@@ -55,8 +62,6 @@ impl Metric {
             Self::FilledBytes => "resident, filled",
             Self::PeakBytes => "resident, peak",
             Self::SettledBytes => "resident, settled",
-            Self::AllocatorAllocatedBytes => "allocator's allocated",
-            Self::AllocatorResidentBytes => "allocator's resident",
             Self::HugePageBytes => "on huge pages",
             Self::ConnectionsPerSecond => "connections/s",
         }
@@ -66,7 +71,10 @@ impl Metric {
     pub fn is_more_better(self) -> Option<bool> {
         use Metric::*;
         match self {
-            OperationsPerSecond | ConnectionsPerSecond | HitRatio => Some(true),
+            OperationsPerSecond | OperationsPerCpuSecond | ConnectionsPerSecond | HitRatio => {
+                Some(true)
+            }
+            UpstreamShare | Milliseconds => Some(false),
             BytesPerEntry | CpuMicrosPerOperation | FilledBytes | PeakBytes | SettledBytes => {
                 Some(false)
             }
@@ -79,16 +87,27 @@ impl Metric {
         use Metric::*;
         match self {
             Entries => count(value as u64),
-            OperationsPerSecond | ConnectionsPerSecond => short(value),
-            BytesPerEntry => format!("{value:.1}"),
-            CpuMicrosPerOperation => format!("{value:.*}", if value < 2.0 { 3 } else { 1 }),
-            P50Micros | P90Micros | P99Micros | P999Micros | MaxMicros => {
-                format!("{value:.*}", usize::from(value < 100.0))
+            OperationsPerSecond | OperationsPerCpuSecond | ConnectionsPerSecond => short(value),
+            HitRatio | UpstreamShare | ServerLoad | GeneratorLoad => percent(value),
+            FilledBytes | PeakBytes | SettledBytes | HugePageBytes => {
+                bytesize::ByteSize(value as u64).to_string()
             }
-            HitRatio => format!("{:.1}%", 100.0 * value),
-            ServerLoad | GeneratorLoad => format!("{:.0}%", 100.0 * value),
-            _ => bytesize::ByteSize(value as u64).to_string(),
+            _ => three_digits(value),
         }
+    }
+}
+
+pub fn percent(share: f64) -> String {
+    format!("{:.1}%", 100.0 * share)
+}
+
+/// Rounded to three significant digits, which is all that a timing has.
+pub fn three_digits(value: f64) -> String {
+    let rounded: f64 = format!("{value:.2e}").parse().unwrap_or(value);
+    match rounded {
+        0.0 => "0".into(),
+        100.0.. => count(rounded as u64),
+        _ => format!("{rounded:.*}", (2.0 - rounded.log10().floor()).min(6.0) as usize),
     }
 }
 
@@ -97,14 +116,27 @@ pub fn count(value: u64) -> String {
     indicatif::HumanCount(value).to_string()
 }
 
-/// About three digits, in thousands or millions if need be.
+/// Three digits, in thousands or millions if need be.
 pub fn short(value: f64) -> String {
     match value {
-        1e6.. => format!("{:.2}M", value / 1e6),
-        1e5.. => format!("{:.0}k", value / 1e3),
-        1e3.. => format!("{:.1}k", value / 1e3),
-        _ => format!("{value:.0}"),
+        999_500.0.. => three_digits(value / 1e6) + "M",
+        999.5.. => three_digits(value / 1e3) + "k",
+        _ => three_digits(value),
     }
+}
+
+/// As in "a, b and c".
+pub fn listed(items: impl IntoIterator<Item = String>) -> String {
+    let mut items: Vec<_> = items.into_iter().collect();
+    match items.pop() {
+        Some(last) if !items.is_empty() => format!("{} and {last}", items.join(", ")),
+        last => last.unwrap_or_default(),
+    }
+}
+
+/// The number and the noun, which gets an s unless there is one.
+pub fn counted(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
 }
 
 /// One contender's figures, round by round.

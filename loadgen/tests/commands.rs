@@ -14,10 +14,10 @@ use pith_loadgen::driver::{Action, Driver, Endpoint, Order, Pace, Plan, Pool, Sh
 use pith_loadgen::process::{self, Process};
 use pith_loadgen::traffic::{Answers, Mix, Model};
 use pith_protocol::frame::{Frame, MAX_REQUEST};
-use pith_protocol::{GetOptions, Lookup, Reply, Request, message_file};
+use pith_protocol::{GetOptions, Lookup, NodeInfo, Reply, Request, message_file};
 use serde_json::Value;
 
-const BRIEF: &str = "--entries 2000 --duration 200ms --warmup 0s";
+const SHORT_RUN: &str = "--entries 2000 --duration 200ms --warmup 0s";
 
 fn loadgen(arguments: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_pith-loadgen"));
@@ -55,7 +55,7 @@ fn pithd(command: &mut Command) -> (Process, String) {
 #[test]
 fn run_stores_every_entry_and_hits_each_time_on_any_shape() {
     for shape in ["", "--shards 3", "--shards 3 --connections 2 --depth 1", "--depth 4096"] {
-        let run = json(&mut loadgen(&format!("run --mix cloudflare {BRIEF} {shape}")));
+        let run = json(&mut loadgen(&format!("run --mix cloudflare {SHORT_RUN} {shape}")));
         assert_eq!(run["fill"]["stored"], 2000, "{shape}");
         assert_eq!(run["server"]["counters"]["entries"], 2000, "{shape}");
         assert_eq!(run["lookups"]["hit_ratio"], 1.0, "{shape}");
@@ -66,7 +66,7 @@ fn run_stores_every_entry_and_hits_each_time_on_any_shape() {
 
 #[test]
 fn each_miss_is_followed_by_a_put_that_is_accepted() {
-    let run = json(&mut loadgen(&format!("run --mix flood {BRIEF}")));
+    let run = json(&mut loadgen(&format!("run --mix flood {SHORT_RUN}")));
     assert_eq!(run["fill"]["stored"], 2000);
     assert_eq!(run["lookups"]["stored"], run["lookups"]["misses"]);
     assert!((0.4..0.55).contains(&number(&run["lookups"]["hit_ratio"])), "{run}");
@@ -98,6 +98,14 @@ fn mock(tamper: impl Fn(&mut Vec<u8>) + Send + Sync + 'static) -> String {
             let mut answer;
             let reply = match Request::read(&frame).unwrap() {
                 Request::Hello(_) => Reply::Welcome { shards: 1, shard: 0 },
+                Request::Describe => Reply::Node(NodeInfo {
+                    name: None,
+                    incarnation: 1,
+                    unix_millis: 0,
+                    max_ttl: 0,
+                    connections: 1,
+                    max_connections: 9,
+                }),
                 Request::Stats => Reply::Stats(Box::default()),
                 Request::Get { key, .. } => {
                     answer = answers
@@ -159,7 +167,7 @@ fn a_paced_request_is_sent_whichever_shard_it_is_for() {
     let plan = Plan { pace: Pace::Rate(2000.0), ..Plan::whole(Shape { connections: 3, depth: 4 }) };
     let dialect = Native { allow_stale: false, checked: true };
     let endpoint = Endpoint::native(address.parse().unwrap());
-    let mut driver = Driver::connect(&endpoint, &dialect, plan, true).unwrap();
+    let mut driver = Driver::connect(&[endpoint], &dialect, plan).unwrap();
     // The second of each pair falls due while the driver is looking at any one of the shards.
     for first in (0..200).step_by(2) {
         let mut script = pool.script(Action::Put, Order::Series(first..first + 2));
@@ -179,7 +187,7 @@ fn compare_says_when_a_sample_is_too_small() {
 #[test]
 fn a_running_server_is_given_no_invented_answer_in_namespace_0() {
     let (_server, address) = pithd(&mut loadgen("pithd --shards 2"));
-    let run = json(&mut loadgen(&format!("run --mix cloudflare {BRIEF} --server {address}")));
+    let run = json(&mut loadgen(&format!("run --mix cloudflare {SHORT_RUN} --server {address}")));
     assert_eq!(run["lookups"]["hit_ratio"], 1.0);
     let (mut link, _) = Endpoint::native(address.parse().unwrap()).connect(0).unwrap();
     let mut scratch = Vec::new();
@@ -208,7 +216,7 @@ fn a_token_and_tls_get_the_load_in() {
     let mut server = loadgen("pithd --shards 2 --token-file token --tls-cert cert --tls-key key");
     let (_server, address) = pithd(server.current_dir(&directory));
     let flags =
-        format!("run --mix cloudflare {BRIEF} --depth 2000 --server {address} --tls-ca cert");
+        format!("run --mix cloudflare {SHORT_RUN} --depth 2000 --server {address} --tls-ca cert");
     let run = json(loadgen(&flags).args(["--token-file", "token"]).current_dir(&directory));
     assert_eq!(run["lookups"]["hit_ratio"], 1.0);
     assert_fails(loadgen(&flags).current_dir(&directory), "token");
@@ -262,7 +270,7 @@ fn replay_and_size_miss_once_for_each_question() {
         .map(|line| format!("{}{}.test MX\n", ["host", "HOST"][line / 300 % 2], line % 300));
     std::fs::write(&list, lines.collect::<String>()).unwrap();
     for (file, synthesized) in [(&messages, 0), (&list, 900)] {
-        let replay = json(loadgen("replay --connections 1 --depth 16").arg(file));
+        let replay = json(loadgen("replay").arg(file));
         assert_eq!(
             (&replay["lookups"]["hits"], &replay["lookups"]["stored"]),
             (&600.into(), &300.into())
@@ -293,9 +301,9 @@ fn the_page_is_self_contained_and_keeps_names_as_text() {
     let directory = tempfile::tempdir().unwrap();
     let (file, page) = (directory.path().join("<script>"), directory.path().join("page.html"));
     write_message_file(&file);
-    json(loadgen(&format!("run {BRIEF} --file")).arg(file).arg("--html").arg(&page));
+    json(loadgen(&format!("run {SHORT_RUN} --file")).arg(file).arg("--html").arg(&page));
     let page = std::fs::read_to_string(page).unwrap();
-    assert_eq!(page.matches("<svg").count(), 3);
+    assert_eq!(page.matches("<svg").count(), page.matches(" is better)").count());
     assert!(page.contains("&lt;script&gt;"));
     assert!(["<script", "src=", "href=", "url("].iter().all(|outside| !page.contains(outside)));
 }
@@ -366,10 +374,10 @@ fn compare_measures_every_row_on_every_peer() {
 fn bad_flags_are_refused_with_their_cause() {
     for (arguments, want) in [
         ("run --entries 0", "--entries"),
-        ("run --rate NaN", "must be a number"),
+        ("run --rate NaN", "--rate"),
         ("run --entries 10 --memory 1kB", "memory"),
         ("run --entries 10 --html /nonexistent/page.html", "cannot write /nonexistent/page.html"),
-        ("run --entries 10 --server 127.0.0.1", "is not a host and port"),
+        ("run --entries 10 --server 127.0.0.1:port", "--server"),
         ("inspect /nonexistent", "cannot read /nonexistent"),
     ] {
         assert_fails(&mut loadgen(arguments), want);

@@ -10,15 +10,16 @@ use anyhow::Result;
 use pith_client::{Client, Config};
 use pith_daemon::process::cpu_time;
 use pith_loadgen::figures::{count, interleave};
+use pith_loadgen::target::{Server, Setup, Target};
 use pith_loadgen::traffic::Answers;
+use pith_settings::parse;
 use redis::AsyncConnectionConfig;
 use tokio::runtime::Builder;
 use tokio::task::JoinSet;
 
 use self::caller::{Call, Caller};
 use crate::results::{Results, Table};
-use crate::servers::Server;
-use crate::workload::{Source, parse_count, uniform};
+use crate::workload::{Traffic, parse_count, uniform};
 
 const NAMES: [&str; 2] = ["pith-client", "redis crate"];
 /// Each round of the last misses every entry once, in a namespace of its own.
@@ -34,7 +35,7 @@ const RATE: &str = "thousand calls/s";
 #[derive(clap::Args)]
 pub struct Options {
     #[command(flatten)]
-    source: Source,
+    traffic: Traffic,
     #[arg(long, default_value = "200k", value_parser = parse_count)]
     entries: usize,
     /// How many calls each side makes in a round
@@ -46,13 +47,14 @@ pub struct Options {
     /// Use tokio's multi-threaded runtime, with one worker
     #[arg(long)]
     multi_thread: bool,
-    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 5, value_parser = parse::count_in(1..=1000_u32))]
     rounds: u32,
 }
 
 pub fn run(options: &Options) -> Result<Results> {
-    let answers = Arc::new(options.source.load_at_least(1, options.entries)?);
-    let servers = [Server::pithd(&answers)?, Server::redis("redis-server")?];
+    let answers = Arc::new(options.traffic.load_at_least(1, options.entries)?);
+    let start = |target| Server::start(target, &Setup::new(&answers));
+    let mut servers = [start(Target::Pith)?, start(Target::Redis)?];
     let mut builder = match options.multi_thread {
         true => Builder::new_multi_thread(),
         false => Builder::new_current_thread(),
@@ -78,7 +80,7 @@ pub fn run(options: &Options) -> Result<Results> {
                 (*namespace, shares) = (*namespace + 1, once_each());
             }
             let calls = shares.iter().map(Vec::len).sum::<usize>() as f64;
-            let (started, own, server) = (Instant::now(), cpu_time(), &servers[side].process);
+            let (started, own, server) = (Instant::now(), cpu_time(), &mut servers[side]);
             let servers_own = server.cpu_time()?;
             runtime.block_on(race(&callers[side], call, &answers, shares))?;
             let micros = |time: Duration| 1e6 * time.as_secs_f64() / calls;
@@ -96,7 +98,7 @@ pub fn run(options: &Options) -> Result<Results> {
         tables.push(table);
     }
     let (entries, tasks) = (count(answers.len() as u64), count(options.tasks as u64));
-    let facts = vec![options.source.fact(), ("entries", entries), ("tasks", tasks)];
+    let facts = vec![options.traffic.fact(), ("entries", entries), ("tasks", tasks)];
     let notes = vec![
         "pith's calls have a deadline. The redis crate's timeout is off, which is faster.",
         "Redis is told a subnet's scope, and its lease is SET NX.",
@@ -105,9 +107,9 @@ pub fn run(options: &Options) -> Result<Results> {
 }
 
 async fn connect([pithd, redis]: &[Server; 2]) -> Result<[Caller; 2]> {
-    let mut config = Config::new([pithd.address]);
+    let mut config = Config::new(pithd.addresses()?);
     config.deadline = Duration::from_secs(5);
-    let redis = redis::Client::open(format!("redis://{}", redis.address))?;
+    let redis = redis::Client::open(format!("redis://{}", redis.addresses()?[0]))?;
     let settings =
         AsyncConnectionConfig::new().set_response_timeout(None).set_pipeline_buffer_size(1024);
     let connection = redis.get_multiplexed_async_connection_with_config(&settings).await?;

@@ -9,12 +9,13 @@ use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use pith_loadgen::figures::{count, interleave};
 use pith_loadgen::ratio::Spread;
-use pith_loadgen::report::{Bar, Chart};
+use pith_loadgen::report::{Bar, Chart, Plot};
 use pith_server::allocator::Allocator;
+use pith_settings::parse;
 
 use self::rung::{BATCH_INSERTS, BATCH_LOOKUP, INSERTS, Job, LOOKUP, NET, RESIDENT, Subject};
 use crate::results::{Results, Table, show};
-use crate::workload::{Source, parse_count};
+use crate::workload::{Traffic, parse_count};
 
 /// Net bytes, allocated bytes, thousand inserts a second and lookup nanoseconds.
 const PUBLISHED: [(&str, [f64; 4]); 2] = [
@@ -25,7 +26,7 @@ const PUBLISHED: [(&str, [f64; 4]); 2] = [
 #[derive(clap::Args)]
 pub struct Options {
     #[command(flatten)]
-    source: Source,
+    traffic: Traffic,
     /// How many entries to store, such as 500k or 1M,1.5M,2M
     #[arg(long, default_value = "2M", value_delimiter = ',', value_parser = parse_count)]
     entries: Vec<usize>,
@@ -39,7 +40,7 @@ pub struct Options {
     /// How many times to replace as many entries as are held. 0 leaves the churn out
     #[arg(long, default_value_t = 2)]
     churn: u8,
-    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 1, value_parser = parse::count_in(1..=1000_u32))]
     rounds: u32,
     /// Write a chart of the first table's net bytes, beside the published figures
     #[arg(long, value_name = "FILE")]
@@ -47,7 +48,7 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<Results> {
-    let mut results = Results::new("The layout ladder", vec![options.source.fact()]);
+    let mut results = Results::new("The layout ladder", vec![options.traffic.fact()]);
     let mut advantages = Table::new("How many times better pith is");
     for &entries in &options.entries {
         for &allocator in &options.allocators {
@@ -55,7 +56,8 @@ pub fn run(options: &Options) -> Result<Results> {
             let mut table = Table::new(format!("{title}: bytes and allocations are per entry"));
             for (_, subject) in interleave(&options.subjects, options.rounds) {
                 let Options { lookups, churn, .. } = *options;
-                let job = Job { source: options.source.clone(), subject, entries, lookups, churn };
+                let job =
+                    Job { traffic: options.traffic.clone(), subject, entries, lookups, churn };
                 table.add(subject.label(), in_child(&job, allocator)?);
             }
             compare(&table, &title, &mut advantages);
@@ -114,7 +116,7 @@ fn compare(table: &Table, title: &str, advantages: &mut Table) {
 
 fn chart(table: &Table, title: &str) -> Chart {
     let published =
-        PUBLISHED.map(|(name, [net, ..])| (format!("{name} (published)"), Spread::of([net]), 4));
+        PUBLISHED.map(|(name, [net, ..])| (format!("{name} (published)"), Spread::of([net]), 7));
     let measured = table.rows.iter().map(|row| {
         let group = usize::from(row.name != Subject::Pith.label());
         (row.name.clone(), table.spread(&row.name, NET), group)
@@ -122,5 +124,6 @@ fn chart(table: &Table, title: &str) -> Chart {
     let bars = published.into_iter().chain(measured).filter_map(|(name, value, group)| {
         Some(Bar { name, value: value?, text: format!("{} B", show(value?.median)), group })
     });
-    Chart::Bars { title: format!("Net bytes per entry, {title}"), bars: bars.collect() }
+    let title = format!("Net bytes per entry, {title}");
+    Chart { title, is_more_better: false, plot: Plot::Bars(bars.collect()) }
 }

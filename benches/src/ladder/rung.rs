@@ -5,16 +5,17 @@ use std::hint::black_box;
 
 use anyhow::{Result, ensure};
 use pith_daemon::process::resident_bytes;
+use pith_loadgen::layouts::Cache;
+use pith_loadgen::layouts::cloudflare::{Start, Step1, Step2, Step3, Step4, Step5};
+use pith_loadgen::layouts::wire::WireMap;
 use pith_loadgen::traffic::Answers;
 use serde::{Deserialize, Serialize};
 
 use crate::check::Checker;
-use crate::subjects::cloudflare::{Start, Step1, Step2, Step3, Step4, Step5};
-use crate::subjects::wire::WireMap;
-use crate::subjects::{Cache, segments};
+use crate::segcache_peer;
 use crate::tracker;
 use crate::workload::{
-    ASKED_AT, BATCH, STORED_AT, Source, for_chunks, nanos_each, roomy_shard, uniform,
+    ASKED_AT, BATCH, STORED_AT, Traffic, for_chunks, nanos_each, roomy_shard, uniform,
 };
 
 pub const NET: &str = "net B";
@@ -63,7 +64,7 @@ impl Subject {
 
 #[derive(Serialize, Deserialize)]
 pub struct Job {
-    pub source: Source,
+    pub traffic: Traffic,
     pub subject: Subject,
     pub entries: usize,
     pub lookups: usize,
@@ -75,7 +76,8 @@ pub fn serve(job: &str) -> Result<()> {
     let job: Job = serde_json::from_str(job)?;
     let entries = job.entries;
     let spare = if job.churn > 0 { entries / 4 } else { 0 };
-    let answers = &tracker::without_freeing(|| job.source.load_at_least(entries, entries + spare))?;
+    let answers =
+        &tracker::without_freeing(|| job.traffic.load_at_least(entries, entries + spare))?;
     let figures = match job.subject {
         Subject::Start => job.measure(answers, || Ok(Start::new(entries))),
         Subject::Step1 => job.measure(answers, || Ok(Step1::new(entries))),
@@ -85,7 +87,7 @@ pub fn serve(job: &str) -> Result<()> {
         Subject::Step5 => job.measure(answers, || Ok(Step5::new(entries))),
         Subject::Map => job.measure(answers, || Ok(WireMap::new(entries))),
         Subject::Segcache => {
-            let plan = segments::Plan::fitting(answers.iter().take(entries));
+            let plan = segcache_peer::Plan::fitting(answers.iter().take(entries));
             job.measure(answers, || plan.build())
         }
         Subject::Pith => job.measure(answers, || roomy_shard(answers)),

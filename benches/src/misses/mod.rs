@@ -7,19 +7,20 @@ use anyhow::{Result, ensure};
 use bytesize::ByteSize;
 use pith_cache::{Config, Shard};
 use pith_loadgen::figures::count;
+use pith_loadgen::layouts::Cache;
 use pith_loadgen::traffic::{Mix, Popularity};
+use pith_settings::parse;
 use segcache::Policy;
 
 use self::recency::Lru;
-use self::trace::{Trace, Traffic};
+use self::trace::{Recording, Trace};
 use crate::check::Checker;
 use crate::results::{Results, Table};
-use crate::subjects::Cache;
-use crate::subjects::segments::{self, Plan, Tuning};
+use crate::segcache_peer::{self, Plan, Tuning};
 use crate::workload::{config, parse_count};
 
 const POLICIES: [(&str, Policy); 7] = [
-    ("merge", segments::MERGE),
+    ("merge", segcache_peer::MERGE),
     ("s3fifo", Policy::S3Fifo { admission_ratio: 0.1 }),
     ("fifo", Policy::Fifo),
     ("cte", Policy::Cte),
@@ -34,7 +35,7 @@ const ENTRIES: &str = "entries";
 #[derive(clap::Args)]
 pub struct Options {
     /// The memory of each cache, index included
-    #[arg(long, default_value = "8MiB")]
+    #[arg(long, default_value = "8MiB", value_parser = parse::size)]
     memory: ByteSize,
     /// How many names recur
     #[arg(long, default_value = "2M", value_parser = parse_count)]
@@ -53,7 +54,7 @@ pub struct Options {
           default_values = POLICIES.map(|(name, _)| name))]
     policies: Vec<String>,
     /// Segcache's segment sizes. Each policy is shown at its best
-    #[arg(long, value_delimiter = ',', default_value = "8KiB,64KiB")]
+    #[arg(long, value_delimiter = ',', default_value = "8KiB,64KiB", value_parser = parse::size)]
     segments: Vec<ByteSize>,
 }
 
@@ -75,7 +76,7 @@ pub fn run(options: &Options) -> Result<Results> {
         [("Without a flood", Mix::Resolver), ("With as many random subdomains again", Mix::Flood)]
     {
         let popularity = Popularity { exponent, ..Popularity::of(mix) };
-        let traffic = Traffic::generate(entries, popularity, lookups, rate)?;
+        let traffic = Recording::generate(entries, popularity, lookups, rate)?;
         results.tables.push(compare(options, &traffic.trace()?, title)?);
     }
     results.notes = vec![
@@ -98,7 +99,7 @@ fn compare(options: &Options, trace: &Trace<'_>, title: &str) -> Result<Table> {
     }
     table.add("unbounded", [(MISSES, Lru::new(trace.entries.len(), false).play(trace)?)]);
 
-    let sizes = trace.entries.iter().map(|&(entry, _)| segments::item_bytes(entry));
+    let sizes = trace.entries.iter().map(|&(entry, _)| segcache_peer::item_bytes(entry));
     let mean_item = sizes.sum::<usize>() as f64 / trace.entries.len() as f64;
     for (name, policy) in
         POLICIES.into_iter().filter(|(name, _)| options.policies.iter().any(|p| p == name))

@@ -3,16 +3,16 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
+use pith_loadgen::layouts::lifetime;
 use pith_loadgen::traffic::{Entry, Lookups, Mix, Model, Popularity};
 use pith_protocol::dns::{Header, Parser, Question};
 use pith_protocol::{Key, message_file};
 
-use crate::check::lifetime;
 use crate::workload::{SEED, STORED_AT};
 
 /// Owns what a [`Trace`] borrows.
 #[derive(Default)]
-pub struct Traffic {
+pub struct Recording {
     /// A message file of each entry that is asked for.
     responses: Vec<u8>,
     lookups: Vec<Lookup>,
@@ -30,7 +30,7 @@ pub struct Trace<'a> {
     lookups: &'a [Lookup],
 }
 
-impl Traffic {
+impl Recording {
     /// `lookups` and `rate` leave out the flood, which comes on top of them.
     pub fn generate(
         entries: usize,

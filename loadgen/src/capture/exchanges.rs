@@ -67,7 +67,7 @@ pub(super) struct Pairing {
     latest: Option<u64>,
 }
 
-pub(super) fn hash_of(value: impl Hash) -> u64 {
+pub(crate) fn hash_of(value: impl Hash) -> u64 {
     foldhash::quality::FixedState::default().hash_one(value)
 }
 

@@ -1,8 +1,9 @@
 //! A window that slides over a file's bytes, after any gzip has been undone.
 
-use std::fs::File;
 use std::io::{self, Cursor, ErrorKind, Read};
 use std::path::Path;
+
+use crate::files;
 
 const CHUNK: usize = 1 << 18;
 const GZIP: [u8; 3] = [0x1F, 0x8B, 8];
@@ -21,7 +22,7 @@ impl Input {
 
     /// Opens `path` and reads its first bytes. It may be a pipe.
     pub fn open(path: &Path) -> io::Result<Self> {
-        let mut input = Self::new(File::open(path)?);
+        let mut input = Self::new(files::open(path)?);
         input.read_more()?;
         if input.bytes().starts_with(&GZIP) {
             input = Self::new(flate2::read::MultiGzDecoder::new(input.into_reader()));

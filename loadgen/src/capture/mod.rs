@@ -20,6 +20,7 @@ use pith_protocol::message_file;
 
 pub use census::Census;
 pub use exchanges::Exchange;
+pub(crate) use exchanges::hash_of;
 
 use self::exchanges::Pairing;
 use self::input::Input;

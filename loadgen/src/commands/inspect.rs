@@ -4,13 +4,13 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::options::Ports;
+use super::flags::Ports;
 use crate::capture::{Capture, Census};
 use crate::progress;
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
-    /// A pcap, pcapng, dnstap, query list or message file, gzipped or not
+    /// A pcap, pcapng, dnstap, query list or message file, compressed or not. - is standard input
     file: PathBuf,
     #[command(flatten)]
     ports: Ports,

@@ -3,12 +3,15 @@
 mod ab;
 mod charts;
 mod compare;
+mod destination;
+mod flags;
 mod generate;
 mod inspect;
-mod options;
+mod load;
 mod replay;
 mod run;
 mod size;
+mod workload;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -44,6 +47,15 @@ enum Command {
         #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
         flags: Vec<OsString>,
     },
+    /// Be pith-proxy
+    #[command(hide = true, disable_help_flag = true)]
+    Proxy {
+        #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+        flags: Vec<OsString>,
+    },
+    /// One turn of `ab --layout`, in a process of its own
+    #[command(hide = true)]
+    LayoutTrial { job: String },
     #[command(hide = true)]
     Floor { reply_len: u16 },
 }
@@ -60,6 +72,7 @@ impl<A: clap::Args> With<A> {
     fn execute<F: Findings>(self, command: fn(A) -> Result<F>) -> Result<()> {
         self.output.check()?;
         process::raise_file_limit()?;
+        process::clean_up_on_signals()?;
         self.output.write(&command(self.arguments)?)
     }
 }
@@ -77,6 +90,10 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         Command::Pithd { flags } => {
             return pith_server::main(["pithd".into()].into_iter().chain(flags));
         }
+        Command::Proxy { flags } => {
+            return pith_proxy::main(["pith-proxy".into()].into_iter().chain(flags));
+        }
+        Command::LayoutTrial { job } => ab::serve_layout_trial(&job),
         Command::Floor { reply_len } => floor::serve(reply_len.into()),
     };
     let Err(error) = result else { return ExitCode::SUCCESS };

@@ -6,19 +6,24 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use bytesize::ByteSize;
 use pith_cache::{Config, Shard};
+use pith_settings::parse::{self, duration, number_in};
 use serde::Serialize;
 
-use super::options::{Ports, Summary, Traffic, between, duration};
+use super::flags::Ports;
+use super::workload::{Summary, Traffic};
 use crate::capture::{Capture, Census};
 use crate::driver::Script;
-use crate::figures::{Metric, count};
+use crate::figures::{count, percent};
 use crate::progress;
-use crate::report::{Chart, Curve, Findings, Report, Table};
+use crate::report::{Axis, Chart, Curve, Findings, Plot, Report, Table};
 use crate::traffic::{Entry, unix_seconds};
+
+/// A size whose hit ratio is within this of the best one's is enough.
+const TOLERATED_LOSS: f64 = 0.005;
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
-    /// A pcap, pcapng, dnstap, query list or message file. Without it, a mix is used
+    /// A pcap, pcapng, dnstap, query list or message file, compressed or not. Without it, a mix is used
     #[arg(conflicts_with_all = ["mix", "file", "entries", "zipf", "one_time", "lookups"])]
     capture: Option<PathBuf>,
     /// The memory limits to try, separated by commas
@@ -26,14 +31,15 @@ pub struct Arguments {
         long,
         value_name = "SIZE",
         value_delimiter = ',',
+        value_parser = parse::size,
         default_value = "4MiB,8MiB,16MiB,32MiB,64MiB,128MiB,256MiB"
     )]
     memory: Vec<ByteSize>,
     /// How many lookups of the mix to make
-    #[arg(long, default_value_t = 5_000_000)]
+    #[arg(long, default_value = "5M", value_parser = parse::count)]
     lookups: u64,
     /// Lookups a second, which sets the clock for a mix or for a file without times
-    #[arg(long, default_value_t = 5000.0, value_parser = between(1.0, 1e9))]
+    #[arg(long, default_value_t = 5000.0, value_parser = number_in(1.0..=1e9))]
     rate: f64,
     /// How much of the traffic's time is not counted [default: a quarter for a mix, none for a file]
     #[arg(long, value_parser = duration)]
@@ -117,12 +123,36 @@ pub fn run(mut arguments: Arguments) -> Result<Sizing> {
     ensure!(sizing.lookups > 0, "the traffic ended during the warm-up; shorten --warmup");
     for point in &mut sizing.curve {
         point.hit_ratio = point.hits as f64 / sizing.lookups as f64;
-        (point.entries, point.evictions) = (point.shard.len(), point.shard.counters()["evictions"]);
+        (point.entries, point.evictions) = (point.shard.len(), point.shard.statistics().evictions);
     }
     Ok(sizing)
 }
 
 impl Sizing {
+    fn finding(&self) -> Vec<String> {
+        let best = self.curve.iter().map(|point| point.hit_ratio).fold(0.0, f64::max);
+        let enough = self.curve.iter().position(|point| point.hit_ratio >= best - TOLERATED_LOSS);
+        let (at, largest) = (enough.unwrap_or(0), self.curve.len() - 1);
+        let describe = |at: usize| {
+            let point = &self.curve[at];
+            (ByteSize(point.memory_bytes), percent(point.hit_ratio))
+        };
+        let (size, ratio) = describe(at);
+        let choice = match self.curve[at].evictions {
+            1.. if at == largest => format!(
+                "Choose at least {size}: {ratio} of lookups hit there, and a larger size may do better."
+            ),
+            _ => format!(
+                "Choose {size}: {ratio} of lookups hit there, and no size tried gains over half a point."
+            ),
+        };
+        let smaller = match at.checked_sub(1).map(describe) {
+            Some((size, ratio)) => format!("With {size} the hit ratio falls to {ratio}."),
+            None => "It is the smallest size that was tried.".into(),
+        };
+        vec![choice, smaller]
+    }
+
     fn look_up(&mut self, Entry { key, response }: Entry<'_>, seconds: f64) {
         let is_new_second = seconds as u32 > self.seconds as u32;
         self.seconds = self.seconds.max(seconds);
@@ -149,38 +179,31 @@ impl Findings for Sizing {
             ["memory", "hit ratio", "entries at the end", "evictions"],
         );
         for Point { memory_bytes, hit_ratio, entries, evictions, .. } in &self.curve {
-            let cells =
-                [format!("{:.2}%", 100.0 * hit_ratio), count(*entries as u64), count(*evictions)];
+            let cells = [percent(*hit_ratio), count(*entries as u64), count(*evictions)];
             table.row(ByteSize(*memory_bytes), cells);
         }
-        let points =
-            self.curve.iter().map(|point| ((point.memory_bytes as f64).log2(), point.hit_ratio));
+        let points = self.curve.iter().map(|point| (point.memory_bytes as f64, point.hit_ratio));
         let Self { seconds, warmup_seconds, lookups, .. } = *self;
         let clock = format!(
             "{} lookups, from {warmup_seconds:.0} s to {seconds:.0} s of the traffic's time",
             count(lookups)
         );
-        let still_evicting = self.curve.last().is_some_and(|largest| largest.evictions > 0);
         let mut report = Report {
             title: "pith-loadgen size".into(),
             facts: self.traffic.iter().map(Summary::fact).chain([("counted", clock)]).collect(),
-            charts: vec![Chart::Lines {
+            finding: self.finding(),
+            charts: vec![Chart {
                 title: table.title.clone(),
-                x: |log| {
-                    if log.fract() == 0.0 {
-                        ByteSize(log.exp2() as u64).to_string().replace(".0", "")
-                    } else {
-                        String::new()
-                    }
+                is_more_better: true,
+                plot: Plot::Lines {
+                    x: Axis::Bytes,
+                    y: Axis::Percent,
+                    curves: vec![Curve { name: String::new(), group: 0, points: points.collect() }],
+                    marker: None,
                 },
-                y: |ratio| Metric::HitRatio.show(ratio),
-                curves: vec![Curve { name: String::new(), points: points.collect() }],
             }],
             tables: vec![table],
-            notes: still_evicting
-                .then(|| "Even the largest size evicted. Try larger ones with --memory.".into())
-                .into_iter()
-                .collect(),
+            notes: Vec::new(),
         };
         self.capture.iter().for_each(|census| census.annotate(&mut report));
         report

@@ -18,12 +18,11 @@ const UNBOUND_SEED: &[u8] = b"default";
 
 static STARTED: LazyLock<u64> = LazyLock::new(|| unix_seconds().into());
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, serde::Serialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Form {
-    /// pith speaks its own protocol; peers get the name and one byte as key, and the bare response
+    /// The name and, for common types, one byte as key, and the bare response as value.
     Native,
-    /// Keys and values as Unbound's cachedb writes them; pith is reached through its Redis listener
+    /// As Unbound's cachedb writes them.
     Unbound,
 }
 

@@ -1,13 +1,16 @@
-//! The protocols that the driver speaks: pith's own, RESP and memcached's.
+//! The protocols that the driver speaks: pith's own, RESP, memcached's and DNS.
 
-pub mod check;
+mod check;
+mod dns;
 mod form;
+pub mod meaning;
 mod memcached;
 mod native;
 mod resp;
 
 use anyhow::Result;
 
+pub use dns::Dns;
 pub use form::Form;
 pub use memcached::Memcached;
 pub use native::Native;
@@ -16,7 +19,10 @@ pub use resp::Resp;
 use crate::traffic::Entry;
 
 /// One connection's side of a protocol. Once its buffers have grown, no method allocates.
-pub trait Dialect: Clone {
+pub trait Dialect: Clone + Sync {
+    /// Whether it has an [`is_plainly_right`](Self::is_plainly_right).
+    const HAS_QUICK_CHECK: bool = false;
+
     /// Appends a lookup. `place` counts the requests of the batch from 0.
     fn get(&mut self, place: u32, entry: &Entry<'_>, out: &mut Vec<u8>);
 
@@ -29,8 +35,20 @@ pub trait Dialect: Clone {
     /// unless replies come in order.
     fn reply<'a>(&mut self, input: &mut &'a [u8]) -> Result<Option<(Option<u32>, Outcome<'a>)>>;
 
-    /// Whether `hit` is the right answer for a server that was given `entry`.
+    /// A first check, which most right answers pass and no wrong one does.
+    fn is_plainly_right(&self, _expected: Expected<'_>, _hit: Hit<'_>) -> bool {
+        false
+    }
+
+    /// For a hit that has not passed that check: whether it is right for a server given `entry`.
     fn is_right(&mut self, entry: &Entry<'_>, hit: Hit<'_>) -> bool;
+}
+
+/// A copy of the response that a get expects. The check may write in it.
+pub struct Expected<'a> {
+    pub response: &'a mut [u8],
+    pub question_len: usize,
+    pub dnssec_ok: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

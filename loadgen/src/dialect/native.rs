@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use pith_protocol::frame::{Frame, MAX_REPLY};
 use pith_protocol::{Generation, GetOptions, Lookup, Reply, Request};
 
-use super::{Dialect, Hit, Outcome, check};
+use super::{Dialect, Expected, Hit, Outcome, check};
 use crate::traffic::Entry;
 
 #[derive(Clone, Copy, Debug)]
@@ -15,6 +15,8 @@ pub struct Native {
 }
 
 impl Dialect for Native {
+    const HAS_QUICK_CHECK: bool = true;
+
     #[inline(always)]
     fn get(&mut self, place: u32, entry: &Entry<'_>, out: &mut Vec<u8>) {
         let options = GetOptions { allow_stale: self.allow_stale, want_lease: false };
@@ -33,6 +35,9 @@ impl Dialect for Native {
         *input = &input[frame.wire_len()..];
         // By reference: moving a reply out costs more than all the rest of this.
         let outcome = match &Reply::read(&frame) {
+            Ok(Reply::Lookup(Lookup { stale: true, .. })) if !self.allow_stale => {
+                bail!("wrong answer: it has expired, and no stale one was asked for")
+            }
             &Ok(Reply::Lookup(Lookup { answer: Some(value), stale, .. })) => {
                 Outcome::Hit(Hit { value, stale })
             }
@@ -45,8 +50,12 @@ impl Dialect for Native {
         Ok(Some((Some(frame.id), outcome)))
     }
 
-    #[inline]
+    #[inline(always)]
+    fn is_plainly_right(&self, expected: Expected<'_>, hit: Hit<'_>) -> bool {
+        !self.checked || check::is_same(expected, hit)
+    }
+
     fn is_right(&mut self, entry: &Entry<'_>, hit: Hit<'_>) -> bool {
-        !self.checked || ((self.allow_stale || !hit.stale) && check::is_right(entry, hit))
+        check::is_rewritten(entry, hit)
     }
 }

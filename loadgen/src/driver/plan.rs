@@ -2,14 +2,17 @@
 
 use std::time::Duration;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::Args, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 pub struct Shape {
-    /// How many connections to open
-    #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u32).range(1..=50_000))]
+    /// From each thread to each server.
     pub connections: u32,
-    /// How many requests each connection sends at a time
-    #[arg(long, default_value_t = 64, value_parser = clap::value_parser!(u32).range(1..=4096))]
+    /// How many requests each connection sends at a time.
     pub depth: u32,
+}
+
+impl Shape {
+    pub const PIPELINED: Self = Self { connections: 4, depth: 64 };
+    pub const ONE_AT_A_TIME: Self = Self { connections: 1, depth: 1 };
 }
 
 impl std::fmt::Display for Shape {
@@ -37,11 +40,19 @@ pub struct Plan {
     pub warmup: Duration,
     /// How long to go on after that, unless the script ends first.
     pub duration: Duration,
+    /// Whether to wait for replies without sleeping, if the generator has cores of its own.
+    pub spin: bool,
 }
 
 impl Plan {
     /// The whole script, flat out.
     pub fn whole(shape: Shape) -> Self {
-        Self { shape, pace: Pace::Closed, warmup: Duration::ZERO, duration: Duration::MAX }
+        Self {
+            shape,
+            pace: Pace::Closed,
+            warmup: Duration::ZERO,
+            duration: Duration::MAX,
+            spin: true,
+        }
     }
 }

@@ -7,7 +7,8 @@ use super::{Chart, Report};
 
 impl Report {
     pub fn to_html(&self) -> Result<String> {
-        let charts = self.charts.iter().map(Chart::to_svg).collect::<Result<Vec<_>>>()?;
+        let shown = || self.charts.iter().filter(|chart| !chart.is_empty());
+        let charts = shown().map(Chart::to_svg).collect::<Result<Vec<_>>>()?;
         let page = html! {
             (DOCTYPE)
             html lang="en" {
@@ -19,11 +20,12 @@ impl Report {
                 }
                 body {
                     h1 { (self.title) }
+                    p.finding { (self.finding.join(" ")) }
                     dl { @for (name, value) in &self.facts { dt { (name) } dd { (value) } } }
                     @for note in &self.notes { p.note { (note) } }
                     div.charts {
-                        @for (chart, svg) in self.charts.iter().zip(charts) {
-                            figure { figcaption { (chart.title()) } (PreEscaped(svg)) }
+                        @for (chart, svg) in shown().zip(charts) {
+                            figure { figcaption { (chart.caption()) } (PreEscaped(svg)) }
                         }
                     }
                     @for table in &self.tables {

@@ -1,19 +1,25 @@
 //! One description of a result, written as text or as a self-contained web page.
 
+mod axis;
 mod chart;
 mod html;
 
 use std::fmt;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use comfy_table::CellAlignment;
 
-pub use chart::{Bar, Chart, Curve};
+use crate::files::is_standard_stream;
+
+pub use axis::Axis;
+pub use chart::{Bar, Chart, Curve, Plot};
 
 #[derive(Clone, Debug, Default)]
 pub struct Report {
     pub title: String,
+    /// The two or three sentences that a reader came for.
+    pub finding: Vec<String>,
     /// What was run, as pairs of a name and a value.
     pub facts: Vec<(&'static str, String)>,
     pub tables: Vec<Table>,
@@ -48,7 +54,7 @@ impl fmt::Display for Table {
         table
             .load_style(comfy_table::presets::NOTHING)
             .set_header(&self.header)
-            .add_rows(&self.rows);
+            .add_rows(self.rows.iter().map(|row| row.iter().map(|cell| printable(cell))));
         table
             .column_iter_mut()
             .skip(1)
@@ -59,7 +65,11 @@ impl fmt::Display for Table {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "{}", self.title)?;
+        writeln!(f, "{}\n", self.title)?;
+        self.finding.iter().try_for_each(|sentence| writeln!(f, "{}", printable(sentence)))?;
+        if !self.finding.is_empty() {
+            writeln!(f)?;
+        }
         let width = self.facts.iter().map(|(name, _)| name.len()).max().unwrap_or(0);
         for (name, value) in &self.facts {
             writeln!(f, " {name:width$}  {}", printable(value))?;
@@ -80,7 +90,7 @@ pub struct Output {
     /// Print one JSON object instead of tables
     #[arg(long)]
     pub json: bool,
-    /// Also write a self-contained page with charts
+    /// Also write a self-contained page with charts. With -, it is printed instead of the tables
     #[arg(long, value_name = "FILE")]
     pub html: Option<PathBuf>,
 }
@@ -94,6 +104,11 @@ impl Output {
     /// Finds out before a long run whether the page can be written.
     pub fn check(&self) -> Result<()> {
         let Some(path) = &self.html else { return Ok(()) };
+        if is_standard_stream(path) {
+            ensure!(!self.json, "--json and --html - would both be printed; give --html a file");
+            return Ok(());
+        }
+        ensure!(!path.is_dir(), "cannot write {}: it is a directory", path.display());
         let directory = std::path::absolute(path)?.with_file_name("");
         let probe = tempfile::tempfile_in(directory);
         probe.map(drop).with_context(|| format!("cannot write {}", path.display()))
@@ -104,10 +119,15 @@ impl Output {
 
         crate::progress::clear();
         let report = findings.report();
-        let text =
-            if self.json { serde_json::to_string(findings)? + "\n" } else { report.to_string() };
+        let text = match &self.html {
+            Some(path) if is_standard_stream(path) => report.to_html()?,
+            _ if self.json => serde_json::to_string(findings)? + "\n",
+            _ => report.to_string(),
+        };
         std::io::stdout().write_all(text.as_bytes())?;
-        let Some(path) = &self.html else { return Ok(()) };
+        let Some(path) = self.html.as_ref().filter(|path| !is_standard_stream(path)) else {
+            return Ok(());
+        };
         std::fs::write(path, report.to_html()?)
             .with_context(|| format!("cannot write {}", path.display()))
     }

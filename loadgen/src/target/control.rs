@@ -3,15 +3,18 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use pith_protocol::dns::NameBuf;
-use pith_protocol::{Counters, Purge, Reply, Request};
+use pith_protocol::dns::{NameBuf, rtype};
+use pith_protocol::{Counters, GetOptions, Key, Purge, Reply, Request};
 
 use super::Target;
 use crate::dialect::{Dialect, Form, Outcome, Resp};
 use crate::driver::{Endpoint, Link};
 
 /// No entry lies under it, so a purge does all its searching and leaves the workload alone.
-const ABSENT_ZONE: &str = "purged.invalid";
+pub const ABSENT_ZONE: &str = "purged.invalid";
+
+/// Enough for each of a few shards to get some.
+const LEASES: usize = 64;
 
 pub struct Control {
     target: Target,
@@ -24,8 +27,20 @@ pub struct Status {
     pub version: String,
     pub allocator: String,
     pub shards: usize,
-    /// Under pith's names. A peer has `entries`, `evictions` and `pid`.
+    /// Under pith's names. A peer has `entries`, `evictions`, `pid` and `snapshot_loading`.
     pub counters: Counters,
+}
+
+impl Status {
+    /// Adds another node's.
+    pub fn add(&mut self, node: Self) {
+        (self.version, self.allocator) = (node.version, node.allocator);
+        self.shards += node.shards;
+        for (name, value) in node.counters {
+            let total = self.counters.entry(name).or_default();
+            *total = total.saturating_add(value);
+        }
+    }
 }
 
 impl Control {
@@ -40,7 +55,6 @@ impl Control {
 
     pub fn status(&mut self) -> Result<Status> {
         match self.target {
-            Target::Floor => Ok(Status::default()),
             Target::Pith => self.link.ask(Request::Stats, |reply| {
                 let Reply::Stats(stats) = reply else { return None };
                 let (counters, shards) = (stats.totals(), stats.shards.len());
@@ -54,15 +68,39 @@ impl Control {
             Target::Redis | Target::Valkey => {
                 let info = self.redis(&["INFO"])?;
                 let version = field(&info, "valkey_version:").or(field(&info, "redis_version:"));
-                Ok(peer_status(&info, version, ["db0:keys=", "evicted_keys:", "process_id:"]))
+                Ok(peer_status(
+                    &info,
+                    version,
+                    &["db0:keys=", "evicted_keys:", "process_id:", "loading:"],
+                ))
             }
             Target::Memcached => {
                 self.link.output.extend(*b"stats\r\n");
                 let stats = self.text_until(b"END\r\n")?;
                 let names = ["STAT curr_items ", "STAT evictions ", "STAT pid "];
-                Ok(peer_status(&stats, field(&stats, "STAT version "), names))
+                Ok(peer_status(&stats, field(&stats, "STAT version "), &names))
             }
+            other => bail!("{other} has no counters"),
         }
+    }
+
+    /// The name that a pithd is routed by, if it has one.
+    pub fn node_name(&mut self) -> Result<Option<String>> {
+        self.link.ask(Request::Describe, |reply| match reply {
+            Reply::Node(node) => Some(node.name.map(String::from)),
+            _ => None,
+        })
+    }
+
+    /// Takes leases on names that nobody stores, as sidecars hold them while they resolve.
+    pub fn take_leases(&mut self) -> Result<()> {
+        for _ in 0..LEASES {
+            let name: NameBuf = format!("{:x}.{ABSENT_ZONE}", rand::random::<u64>()).parse()?;
+            let options = GetOptions { want_lease: true, allow_stale: true };
+            let request = Request::Get { key: Key::new(name.as_name(), rtype::A), options };
+            self.link.ask(request, |reply| matches!(reply, Reply::Lookup(_)).then_some(()))?;
+        }
+        Ok(())
     }
 
     /// Searches every entry for the names of one zone, as removing a zone takes.
@@ -122,8 +160,8 @@ fn field<'a>(text: &'a str, prefix: &str) -> Option<&'a str> {
     text.lines().find_map(|line| line.strip_prefix(prefix)?.split(',').next())
 }
 
-fn peer_status(text: &str, version: Option<&str>, prefixes: [&str; 3]) -> Status {
-    let counters = ["entries", "evictions", "pid"].into_iter().zip(prefixes);
+fn peer_status(text: &str, version: Option<&str>, prefixes: &[&str]) -> Status {
+    let counters = ["entries", "evictions", "pid", "snapshot_loading"].into_iter().zip(prefixes);
     let counters = counters
         .filter_map(|(name, prefix)| Some((name.into(), field(text, prefix)?.parse().ok()?)));
     Status {

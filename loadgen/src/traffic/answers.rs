@@ -1,8 +1,6 @@
 //! Holds millions of responses in memory, at 8 bytes each beyond their own.
 
-use std::fs::File;
 use std::hash::BuildHasher;
-
 use std::io::BufReader;
 use std::path::Path;
 
@@ -13,6 +11,7 @@ use pith_protocol::dns::Parser;
 use pith_protocol::{Key, Subnet, message_file};
 
 use super::{Entry, Model, signatures};
+use crate::files;
 
 const CACHE_LINE: usize = 64;
 const DNSSEC_OK: u64 = 1 << 16;
@@ -55,7 +54,7 @@ impl Answers {
         mut keep: impl FnMut(Entry<'_>) -> bool,
     ) -> Result<Self> {
         let context = || format!("cannot read the message file {}", path.display());
-        let file = File::open(path).with_context(context)?;
+        let file = files::open(path).with_context(context)?;
         let size = file.metadata()?.len() as usize;
         let mut answers =
             Self::with_room(size.min(limit.saturating_mul(192)), limit.min(size / 32))?;
@@ -136,7 +135,7 @@ impl Answers {
         Ok(Self { bytes: Arena::new(bytes)?, places: Arena::new(entries * 8)? })
     }
 
-    fn push(&mut self, Entry { key, response }: Entry<'_>) -> Result<()> {
+    pub(super) fn push(&mut self, Entry { key, response }: Entry<'_>) -> Result<()> {
         let place = (self.bytes.len as u64) << OFFSET_SHIFT
             | (u64::from(key.subnet.is_some()) * HAS_SUBNET)
             | (u64::from(key.dnssec_ok) * DNSSEC_OK)

@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use rand::{RngExt, SeedableRng};
-use rand_distr::Zipf;
 
 use super::resolver::questions;
+use super::zipf::Zipf;
 use super::{Mix, Model, Rng};
 
 /// A prime above any entry count. Stepping by it keeps popular entries from being stored side by
@@ -48,11 +48,13 @@ impl Popularity {
 pub struct Lookups {
     rng: Rng,
     popularity: Popularity,
-    zipf: Option<Zipf<f64>>,
+    zipf: Option<Zipf>,
     entries: u64,
     /// How many names recur. Unless lookups go by name, each entry counts as one.
     names: u64,
     last_unseen: u64,
+    /// How many series share the names that come once.
+    shares: u64,
     /// What is still to be asked about the latest name.
     rest: Range<u64>,
 }
@@ -62,17 +64,22 @@ impl Lookups {
         ensure!(entries > 0, "there are no entries to look up");
         let (entries, exponent) = (entries as u64, popularity.exponent);
         let names = if popularity.by_name { questions::name_of(entries - 1) + 1 } else { entries };
-        let zipf = Zipf::new(names as f64, exponent)
-            .map_err(|_| anyhow!("the Zipf exponent is {exponent} but must be 0 or more"))?;
         Ok(Self {
             rng: Rng::seed_from_u64(seed),
             popularity,
-            zipf: (exponent > 0.0).then_some(zipf),
+            zipf: (exponent > 0.0).then(|| Zipf::new(names, exponent)).transpose()?,
             entries,
             names,
             last_unseen: names,
+            shares: 1,
             rest: 0..0,
         })
+    }
+
+    /// Series number `share` of `shares` that are alike, and have no one-time name in common.
+    pub fn share(&self, share: u64, shares: u64) -> Self {
+        let rng = Rng::seed_from_u64(self.rng.clone().random::<u64>().wrapping_add(share));
+        Self { rng, last_unseen: self.last_unseen + share, shares, ..self.clone() }
     }
 
     #[inline]
@@ -91,9 +98,9 @@ impl Lookups {
     #[inline]
     fn draw_name(&mut self) -> Range<u64> {
         let is_one_time = self.happens(self.popularity.one_time);
-        let (name, end) = match self.zipf {
+        let (name, end) = match &self.zipf {
             _ if is_one_time => (self.unseen(), u64::MAX),
-            Some(zipf) => ((self.rng.sample(zipf) as u64 - 1) * STRIDE % self.names, self.entries),
+            Some(zipf) => (zipf.draw(&mut self.rng) * STRIDE % self.names, self.entries),
             None => (self.rng.random_range(0..self.names), self.entries),
         };
         let all =
@@ -107,7 +114,7 @@ impl Lookups {
     }
 
     fn unseen(&mut self) -> u64 {
-        self.last_unseen += 1;
+        self.last_unseen += self.shares;
         self.last_unseen
     }
 }

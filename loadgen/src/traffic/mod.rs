@@ -15,10 +15,12 @@
 mod answers;
 mod cloudflare;
 mod lookups;
+mod name_space;
 mod names;
 mod records;
 mod resolver;
 pub mod signatures;
+mod zipf;
 
 use pith_protocol::Key;
 use pith_protocol::dns::{Edns, Flags, Header, Question};
@@ -27,6 +29,7 @@ use rand::rngs::Xoshiro256PlusPlus as Rng;
 
 pub use answers::Answers;
 pub use lookups::{Lookups, Popularity};
+pub use name_space::NameSpace;
 pub use resolver::synthesize;
 
 /// A response, and the key that it is stored under.
@@ -46,7 +49,9 @@ impl<'a> Entry<'a> {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, serde::Serialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, serde::Serialize, serde::Deserialize,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Mix {
     /// What a recursive resolver sees: Zipf popularity, CNAME chains, negative and signed answers

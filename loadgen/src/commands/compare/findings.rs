@@ -1,44 +1,31 @@
-//! Gathers a comparison's rounds into ratios, tables and charts.
+//! Gathers a comparison's rows into a report.
 
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
-use super::Arguments;
-use super::rows::{Row, Stage};
-use crate::commands::charts;
-use crate::commands::options::{Summary, name_of};
-use crate::dialect::Form;
-use crate::driver::{Shape, Tally};
-use crate::figures::{Metric, Rounds, count};
+use super::standing::Standing;
+use super::{Arguments, Interface, Row, Stage};
+use crate::commands::charts::OverTime;
+use crate::commands::flags::name_of;
+use crate::commands::workload::Summary;
+use crate::driver::Shape;
+use crate::figures::{Metric, listed};
 use crate::process;
 use crate::ratio::Spread;
-use crate::report::{Bar, Chart, Findings, Report, Table};
+use crate::report::{Bar, Chart, Findings, Plot, Report, Table};
 use crate::target::{Measured, Moment, Server, Target};
 
 /// In a fill of fewer, a server's fixed costs outweigh those of its entries.
 const FEW_ENTRIES: u64 = 100_000;
-
-/// The columns of a row's table, where it has them.
-const SHOWN: [Metric; 9] = [
-    Metric::BytesPerEntry,
-    Metric::Entries,
-    Metric::OperationsPerSecond,
-    Metric::CpuMicrosPerOperation,
-    Metric::P50Micros,
-    Metric::P99Micros,
-    Metric::P999Micros,
-    Metric::HitRatio,
-    Metric::ServerLoad,
-];
-
-type ByMetric = BTreeMap<Metric, Spread>;
+/// A ratio that is within this of 1 is called level.
+const LEVEL: f64 = 0.05;
 
 #[derive(Serialize)]
 pub struct Comparison {
     traffic: Summary,
-    form: Form,
+    form: Interface,
     tls: bool,
     rounds: u32,
     shards: usize,
@@ -53,84 +40,41 @@ pub struct Comparison {
     timelines: BTreeMap<Target, Vec<Moment>>,
 }
 
-/// How the targets did in one row.
-#[derive(Serialize)]
-struct Standing {
-    #[serde(flatten)]
-    shape: Shape,
-    rate: Option<f64>,
-    headline: Metric,
-    best_peer: Option<Target>,
-    targets: BTreeMap<Target, ByMetric>,
-    /// How many times better pith is than each other target.
-    ratios: BTreeMap<Target, ByMetric>,
-    #[serde(skip)]
-    rounds: BTreeMap<Target, (Rounds, Tally)>,
-}
-
 impl Comparison {
     pub fn new(arguments: &Arguments, traffic: Summary, not_found: Vec<Target>) -> Self {
-        let shards = arguments.shards.into();
         Self {
             traffic,
             form: arguments.form,
             tls: arguments.tls,
             rounds: arguments.rounds,
-            shards,
-            pinned: shards < process::cpu_count(),
+            shards: arguments.shards,
+            pinned: arguments.shards + arguments.concurrency.threads <= process::cpu_count(),
             versions: BTreeMap::new(),
             not_found,
             rows: BTreeMap::new(),
             warnings: Vec::new(),
-            usual: (arguments.shape, arguments.rate),
+            usual: (arguments.shape(), arguments.rate),
             timelines: BTreeMap::new(),
         }
     }
 
-    pub fn add(&mut self, row: Row, target: Target, measured: Measured) {
-        let filled = match row {
-            Row::Memory => measured.figures.get(&Metric::Entries).map(|&entries| entries as u64),
-            Row::Put => Some(measured.tally.operations()),
-            _ => None,
-        };
-        let problems = [
-            (
-                filled.is_some_and(|entries| entries < FEW_ENTRIES),
-                "too few entries for the figure to mean much; give more with --entries or --file",
-            ),
-            (
-                measured.is_generator_bound(self.shards),
-                "the generator was the bottleneck, so operations/s is a lower bound",
-            ),
-            (!measured.held_its_pace(), "the rate was not held; lower --rate"),
-            (!measured.tally.refused.is_empty(), "some puts were refused"),
-        ];
-        for (_, problem) in problems.into_iter().filter(|problem| problem.0) {
+    pub fn add(&mut self, row: Row, stage: Stage, target: Target, measured: Measured) {
+        for problem in problems(row, &measured, self.shards) {
             let warning = format!("{}, {target}: {problem}.", name_of(row));
             if !self.warnings.contains(&warning) {
                 self.warnings.push(warning);
             }
         }
-        let standing = self.rows.entry(row).or_insert_with(|| Standing {
-            shape: row.shape(self.usual.0),
-            rate: row.is_paced().then_some(self.usual.1),
-            headline: row.headline(),
-            best_peer: None,
-            targets: BTreeMap::new(),
-            ratios: BTreeMap::new(),
-            rounds: BTreeMap::new(),
-        });
-        let (rounds, all) = standing.rounds.entry(target).or_default();
-        rounds.0.push(measured.figures);
-        all.latency += measured.tally.latency;
+        self.versions.entry(target).or_insert_with(|| target.version());
+        let (shape, rate) = (row.shape(self.usual.0), row.is_paced().then_some(self.usual.1));
+        let new = || Standing::new(row, row.headline(stage), shape, rate);
+        self.rows.entry(row).or_insert_with(new).add(target, measured);
     }
 
-    pub fn add_server(&mut self, stage: Stage, mut server: Server) -> Result<()> {
-        self.versions.insert(server.target, server.control.status()?.version);
-        if stage == Stage::Filled && server.target != Target::Floor {
-            self.timelines.insert(server.target, server.timeline);
+    pub fn add_timeline(&mut self, stage: Stage, server: &Server) {
+        if matches!(stage, Stage::Filled | Stage::Udp) && server.target != Target::Floor {
+            self.timelines.insert(server.target, server.timeline.moments.clone());
         }
-        Ok(())
     }
 
     pub fn finish(mut self) -> Result<Self> {
@@ -138,145 +82,109 @@ impl Comparison {
         self.rows.values_mut().for_each(Standing::summarize);
         Ok(self)
     }
+
+    /// Each row that has a peer, with the best one and pith's advantage over it.
+    fn leads(&self) -> impl Iterator<Item = (Row, Target, Spread)> {
+        let lead = |(&row, standing): (_, &Standing)| standing.lead().map(|(p, by)| (row, p, by));
+        self.rows.iter().filter_map(lead)
+    }
+
+    fn finding(&self) -> Vec<String> {
+        let rows_where = |is_wanted: fn(f64) -> bool| {
+            let wanted = self.leads().filter(|(.., ratio)| is_wanted(ratio.median));
+            wanted.map(|(row, _, by)| format!("{} ({:.2}×)", name_of(row), by.median)).collect()
+        };
+        let groups: [(_, Vec<_>); 3] = [
+            ("pith is ahead of the best peer in", rows_where(|ratio| ratio > 1.0 + LEVEL)),
+            ("It is level in", rows_where(|ratio| (ratio - 1.0).abs() <= LEVEL)),
+            ("It is behind in", rows_where(|ratio| ratio < 1.0 - LEVEL)),
+        ];
+        let [ahead, level, behind] = groups
+            .map(|(start, rows)| (!rows.is_empty()).then(|| format!("{start} {}.", listed(rows))));
+        if self.leads().next().is_none() {
+            let alone = "No row has both pith and a peer, so there is nothing to compare.".into();
+            let figures = self.rows.values().filter_map(Standing::first_figure).take(2);
+            return [alone].into_iter().chain(figures).collect();
+        }
+        let ahead = ahead.unwrap_or("pith is ahead of the best peer in no row.".into());
+        let behind = behind.unwrap_or("It is behind in no row.".into());
+        [Some(ahead), level, Some(behind)].into_iter().flatten().collect()
+    }
+
+    fn facts(&self) -> Vec<(&'static str, String)> {
+        let versions = self.versions.iter().map(|(t, number)| format!("{t} {number}"));
+        let versions: Vec<_> = versions.map(|version| version.trim().to_owned()).collect();
+        let placement = match self.pinned {
+            true => "pinned apart from the generator",
+            false => "sharing CPUs with the generator",
+        };
+        vec![
+            self.traffic.fact(),
+            ("form", name_of(self.form) + if self.tls { ", over TLS" } else { "" }),
+            ("servers", versions.join(", ")),
+            ("cores", format!("{} for each server, {placement}", self.shards)),
+            ("rounds", format!("{}; figures are medians, with the range in brackets", self.rounds)),
+        ]
+    }
 }
 
-impl Standing {
-    fn summarize(&mut self) {
-        for (&target, (rounds, _)) in &self.rounds {
-            let spreads = rounds.spreads();
-            if let Some((pith, _)) =
-                self.rounds.get(&Target::Pith).filter(|_| target != Target::Pith)
-            {
-                let ratios = spreads
-                    .keys()
-                    .filter_map(|&metric| Some((metric, pith.advantage(rounds, metric)?)));
-                self.ratios.insert(target, ratios.collect());
-            }
-            self.targets.insert(target, spreads);
-        }
-        let sign = if self.headline.is_more_better() == Some(true) { -1.0 } else { 1.0 };
-        let peers = self.targets.iter().filter(|(target, _)| target.program().is_some());
-        let scores = peers.filter_map(|(&target, spreads)| {
-            Some((target, sign * spreads.get(&self.headline)?.median))
-        });
-        self.best_peer = scores.min_by(|a, b| a.1.total_cmp(&b.1)).map(|(target, _)| target);
-    }
-
-    fn ratio(&self, target: Target) -> Option<Spread> {
-        self.ratios.get(&target)?.get(&self.headline).copied()
-    }
-
-    fn title(&self, row: Row) -> String {
-        match (row, self.rate) {
-            (Row::Memory, _) => name_of(row),
-            (_, None) => format!("{}: {}", name_of(row), self.shape),
-            (_, Some(rate)) => format!("{}: {} a second", name_of(row), count(rate as u64)),
-        }
-    }
-
-    fn table(&self, row: Row) -> Table {
-        let has =
-            |metric: &Metric| self.targets.values().any(|spreads| spreads.contains_key(metric));
-        let metrics: Vec<_> = SHOWN.into_iter().filter(has).collect();
-        let header = [""].into_iter().chain(metrics.iter().map(|metric| metric.label()));
-        let mut table = Table::new(self.title(row), header.chain(["pith's advantage"]));
-        for (&target, spreads) in &self.targets {
-            let cell = |&metric: &Metric| match spreads.get(&metric) {
-                Some(spread) if metric == self.headline => spread.show(|value| metric.show(value)),
-                Some(spread) => metric.show(spread.median),
-                None => String::new(),
-            };
-            table.row(
-                target,
-                metrics.iter().map(cell).chain(self.ratio(target).map(|ratio| ratio.to_string())),
-            );
-        }
-        table
-    }
-
-    fn bars(&self, row: Row, metric: Metric) -> Chart {
-        let targets = self
-            .targets
-            .iter()
-            .map(|(&target, spreads)| (target.to_string(), target as usize, spreads));
-        charts::bars(format!("{}: {}", name_of(row), metric.label()), metric, targets)
-    }
+/// What makes a measurement less than it seems.
+fn problems(row: Row, measured: &Measured, shards: usize) -> impl Iterator<Item = &'static str> {
+    let figure = |metric| measured.figures.get(&metric).copied();
+    let filled = match row {
+        Row::Memory => figure(Metric::Entries).map(|entries| entries as u64),
+        Row::Put | Row::PutLeased => Some(measured.tally.operations()),
+        _ => None,
+    };
+    let should_hit = matches!(row, Row::Hit | Row::HitTcp | Row::CachedbHit);
+    let problems = [
+        (
+            filled.is_some_and(|entries| entries < FEW_ENTRIES),
+            "too few entries for the figure to mean much; give more with --entries or --file",
+        ),
+        (
+            measured.is_generator_bound(shards),
+            "the generator was the bottleneck, so operations/s is a lower bound",
+        ),
+        (!measured.held_its_pace(), "the rate was not held; lower --rate"),
+        (!measured.tally.refused.is_empty(), "some puts were refused"),
+        (should_hit && figure(Metric::UpstreamShare) > Some(0.01), "over 1% were not hits"),
+    ];
+    problems.into_iter().filter_map(|(applies, problem)| applies.then_some(problem))
 }
 
 impl Findings for Comparison {
     fn report(&self) -> Report {
-        let title = "pith against the best peer of each row (above 1× is better)";
+        let title = "pith against the best peer of each row";
         let mut summary = Table::new(title, ["", "judged by", "best peer", "pith's advantage"]);
-        let (mut tables, mut charts, mut ratios) = (Vec::new(), Vec::new(), Vec::new());
-        for (&row, standing) in &self.rows {
-            tables.push(standing.table(row));
-            charts.push(standing.bars(row, standing.headline));
-            if standing.headline == Metric::CpuMicrosPerOperation {
-                charts.push(standing.bars(row, Metric::OperationsPerSecond));
-            }
-            if let Some(peer) = standing.best_peer
-                && let Some(value) = standing.ratio(peer)
-            {
-                summary.row(
-                    name_of(row),
-                    [standing.headline.label().into(), peer.to_string(), value.to_string()],
-                );
-                let (name, text) =
-                    (format!("{} ({peer})", name_of(row)), format!("{:.2}×", value.median));
-                ratios.push(Bar { name, value, text, group: 0 });
-            }
+        let mut ratios = Vec::new();
+        for (row, peer, value) in self.leads() {
+            let judge = self.rows[&row].headline.label().into();
+            summary.row(name_of(row), [judge, peer.to_string(), value.to_string()]);
+            let (name, text) =
+                (format!("{} ({peer})", name_of(row)), format!("{:.2}×", value.median));
+            ratios.push(Bar { name, value, text, group: 0 });
         }
-        if !ratios.is_empty() {
-            tables.push(summary);
-            charts.insert(0, Chart::Bars { title: title.into(), bars: ratios });
-        }
-        for (&row, standing) in self
-            .rows
-            .iter()
-            .filter(|(row, _)| matches!(row, Row::Get | Row::RoundTrip) || row.is_paced())
-        {
-            let tallies =
-                standing.rounds.iter().map(|(target, (_, all))| (target.to_string(), all));
-            charts.push(charts::latency(
-                &format!("{}: latency by percentile", name_of(row)),
-                tallies,
-            ));
-        }
-        let timelines: Vec<_> = self
-            .timelines
-            .iter()
-            .map(|(target, moments)| (target.to_string(), &moments[..]))
-            .collect();
-        charts.extend((!timelines.is_empty()).then(|| charts::memory(&timelines)));
-
-        let versions = self
-            .versions
-            .iter()
-            .map(|(target, version)| format!("{target} {version}").trim().to_owned());
-        let placement = if self.pinned {
-            "pinned apart from the generator"
-        } else {
-            "sharing CPUs with the generator"
-        };
+        let summary = (!ratios.is_empty()).then_some(summary);
+        let ratios =
+            Chart { title: title.into(), is_more_better: true, plot: Plot::Ratios(ratios) };
+        let series = self.timelines.iter().map(|(&t, at)| (t.to_string(), t as usize, at.clone()));
+        let charts = [ratios]
+            .into_iter()
+            .chain(self.rows.values().map(Standing::bars))
+            .chain(self.rows.values().filter_map(Standing::latency))
+            .chain([OverTime { series: series.collect(), marker: None }.memory()]);
         let missing = self.not_found.iter().filter_map(|target| target.program());
         Report {
             title: "pith-loadgen compare".into(),
-            facts: vec![
-                self.traffic.fact(),
-                ("form", name_of(self.form) + if self.tls { ", over TLS" } else { "" }),
-                ("servers", versions.collect::<Vec<_>>().join(", ")),
-                ("cores", format!("{} for each server, {placement}", self.shards)),
-                (
-                    "rounds",
-                    format!("{}; figures are medians, with the range in brackets", self.rounds),
-                ),
-            ],
-            tables,
+            finding: self.finding(),
+            facts: self.facts(),
+            tables: summary.into_iter().chain(self.rows.values().map(Standing::table)).collect(),
             notes: missing
                 .map(|program| format!("{program} was not found on the PATH."))
                 .chain(self.warnings.clone())
                 .collect(),
-            charts,
+            charts: charts.collect(),
         }
     }
 }

@@ -16,6 +16,7 @@ use pith_protocol::dns::{Builder, Flags, Name, Question, Section, rcode, rtype};
 use rand::{RngExt, SeedableRng};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+pub(super) use self::zones::{Soa, zone_of};
 use super::Rng;
 use super::names::{Spelling, shuffle};
 
@@ -32,8 +33,8 @@ pub(super) fn write(number: u64, seed: u64, out: &mut Vec<u8>) {
 pub(super) fn write_flood(number: u64, seed: u64, out: &mut Vec<u8>) {
     let mut spelling = Spelling::new();
     let name = spelling.digits(shuffle(number, 56, seed), 36, 11).zone(FLOODED_ZONE).name();
-    let (zone, flags) = (zones::zone_of(name), Flags::RESPONSE.with_rcode(rcode::NXDOMAIN));
-    let soa = zones::Soa::of(zone, seed);
+    let (zone, flags) = (zone_of(name), Flags::RESPONSE.with_rcode(rcode::NXDOMAIN));
+    let soa = Soa::of(zone, seed);
     Builder::new(out, 0, flags, Question::new(name, rtype::A))
         .record(Section::Authority, zone, rtype::SOA, soa.ttl, &soa.data)
         .finish()
