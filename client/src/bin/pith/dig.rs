@@ -49,17 +49,17 @@ pub fn format(wire: &[u8]) -> anyhow::Result<String> {
             };
             writeln!(text, "\n;; {name} SECTION:")?;
         }
-        let (owner, class, rtype) =
-            (message.owner(record), Class::from_int(record.class), Rtype::from_int(record.rtype));
-        writeln!(
-            text,
-            "{owner}\t{}\t{class}\t{rtype}\t{}",
-            record.ttl,
-            data_text(&message, record)?
-        )?;
+        writeln!(text, "{}", record_line(&message, record)?)?;
     }
     writeln!(text, "\n;; MSG SIZE  rcvd: {}", wire.len())?;
     Ok(text)
+}
+
+/// The record as a zone file has it.
+pub fn record_line(message: &Message<'_>, record: &Record) -> anyhow::Result<String> {
+    let (owner, class, rtype) =
+        (message.owner(record), Class::from_int(record.class), Rtype::from_int(record.rtype));
+    Ok(format!("{owner}\t{}\t{class}\t{rtype}\t{}", record.ttl, data_text(message, record)?))
 }
 
 fn write_edns(edns: &Edns<'_>, text: &mut String) -> anyhow::Result<()> {

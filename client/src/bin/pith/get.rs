@@ -74,7 +74,7 @@ pub async fn run(
         client.lookup(&key, GetOptions { allow_stale: asked.stale, want_lease: false }).await?;
     let Some(wire) = found.answer else {
         eprintln!(
-            "pith: miss for {name} {rtype}; an expired answer needs --stale, one fetched with DO, CD or a subnet needs --dnssec, --cd or --subnet, and Redis entries are never shown"
+            "pith: miss for {name} {rtype}; an expired answer needs --stale, one fetched with DO, CD or a subnet needs --dnssec, --cd or --subnet; `pith list --name` shows every entry for a name, Redis entries too"
         );
         output.print("", json!({ "hit": false }))?;
         return Ok(ExitCode::FAILURE);

@@ -3,12 +3,14 @@
 mod dig;
 mod fleet;
 mod get;
+mod list;
 mod options;
 mod output;
 mod purge;
 mod purge_log;
 mod report;
 mod stats;
+mod top;
 mod transfer;
 mod zone_list;
 
@@ -57,6 +59,8 @@ async fn run() -> anyhow::Result<ExitCode> {
         Command::Get(question) => return get::run(client, namespace, question, output).await,
         Command::Import { file } => transfer::import(client, namespace, file, output).await?,
         Command::Export { file } => transfer::export(client, namespace, file, output).await?,
+        Command::List(flags) => list::run(client, flags, output).await?,
+        Command::Top(flags) => top::run(client, flags, output).await?,
         Command::Purge(_) => purge::run(client, &targets, output).await?,
         Command::Purges => purge_log::run(client, output).await?,
         Command::Stats => stats::run(client, output).await?,

@@ -10,7 +10,7 @@ use pith_client::{Config, Security};
 use pith_settings::flags::{self, Parsed};
 use pith_settings::parse;
 
-use crate::{get, purge};
+use crate::{get, list, purge, top};
 
 const TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -53,6 +53,10 @@ pub struct Options {
 pub enum Command {
     /// Print the cached answer as dig would. Exits with 1 on a miss
     Get(Box<get::Question>),
+    /// Show all that a purge of a name or zone would remove, on every node and in every namespace
+    List(Box<list::Flags>),
+    /// Show the busiest names and domains, by lookups, misses and negative answers
+    Top(top::Flags),
     /// Store each response of a message file, and count refusals by reason
     Import {
         /// DNS messages, each after a 2-byte big-endian length; - for standard input
