@@ -1,7 +1,7 @@
 //! Settings in the file that `--config` names.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::OsStr;
 use std::path::Path;
 use std::sync::OnceLock;
 use std::{env, fs, io};
@@ -10,7 +10,7 @@ use anyhow::{Context, anyhow, bail, ensure};
 use clap::{Arg, Command};
 use toml::{Table, Value};
 
-use super::setting::{Kind, Setting, Source};
+use super::setting::{Kind, Setting, Source, value_name};
 
 /// The flag that names the file.
 pub const CONFIG: &str = "config";
@@ -38,8 +38,10 @@ pub fn read(command: &Command, path: &Path) -> anyhow::Result<BTreeMap<String, S
             bail!("{key:?} is not a setting; the keys are the flags that --help lists");
         };
         let text = text_of(&key, Kind::of(arg), value)?;
-        let text = anchored(Kind::of(arg), text, directory);
-        let setting = Setting::new(arg, Source::File(path.into()), &text);
+        let mut setting = Setting::new(arg, Source::File(path.into()), text.as_ref());
+        for value in setting.values.iter_mut().filter(|value| is_path(arg, value)) {
+            *value = directory.join(&value).into();
+        }
         // A bad value is refused even while a flag or a variable hides it.
         setting.checked_flags(arg)?;
         ensure!(settings.insert(long, setting).is_none(), "{key:?} is set twice");
@@ -81,11 +83,13 @@ fn text_of(key: &str, kind: Kind, value: Value) -> anyhow::Result<String> {
     Ok(texts.with_context(|| format!("{key:?} must be {wanted}"))?.join(","))
 }
 
-fn anchored(kind: Kind, text: String, directory: &Path) -> OsString {
-    let is_path = match kind {
-        Kind::File => !matches!(&*text, "" | "-"),
-        Kind::MaybePath => text.contains('/') && !text.contains(":/"),
+fn is_path(arg: &Arg, value: &OsStr) -> bool {
+    let text = value.to_string_lossy();
+    match value_name(arg) {
+        "FILE" => !matches!(&*text, "" | "-"),
+        name if name.contains("PATH") || name == "PROGRAM" => {
+            text.contains('/') && !text.contains(":/")
+        }
         _ => false,
-    };
-    if is_path { directory.join(text).into() } else { text.into() }
+    }
 }

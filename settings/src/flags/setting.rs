@@ -33,23 +33,24 @@ pub enum Kind {
     /// One value that has commas in it.
     Tuple,
     File,
-    /// A path if it has a `/`.
-    MaybePath,
     Plain,
 }
 
 impl Kind {
     pub fn of(arg: &Arg) -> Self {
-        let name = arg.get_value_names().and_then(<[_]>::first).map_or("", |name| name.as_str());
+        let name = value_name(arg);
         match arg.get_action() {
             ArgAction::SetTrue => Self::Switch,
             ArgAction::Append => Self::List,
             _ if name == "FILE" => Self::File,
-            _ if name.contains("PATH") || name == "PROGRAM" => Self::MaybePath,
             _ if name.contains(',') || name == "LIST" => Self::Tuple,
             _ => Self::Plain,
         }
     }
+}
+
+pub fn value_name(arg: &Arg) -> &str {
+    arg.get_value_names().and_then(<[_]>::first).map_or("", |name| name.as_str())
 }
 
 impl Setting {

@@ -8,7 +8,7 @@ use crate::parse::{self, Socket};
 
 #[derive(Parser, Debug)]
 struct Options {
-    #[arg(long, value_delimiter = ',', default_value = "near")]
+    #[arg(long, value_name = "ADDR|PATH", value_delimiter = ',', default_value = "near")]
     server: Vec<String>,
     #[arg(long, value_delimiter = ',', value_parser = parse::count)]
     allow: Vec<u64>,
@@ -43,6 +43,7 @@ fn keys_and_flags_mean_the_same() {
         ("allow = 1", &["--allow", "2, 3,", "--allow=4"], "allow: [2, 3, 4]"),
         ("\u{FEFF}Server = 'far'\r\n", &[], r#"server: ["far"]"#),
         ("snapshot = 'state/file'", &[], r#"snapshot: Some("DIR/state/file")"#),
+        ("server = ['far', 'run/s']", &[], r#"server: ["far", "DIR/run/s"]"#),
         ("snapshot = '/file'", &[], r#"snapshot: Some("/file")"#),
         ("snapshot = 'a'", &["--snapshot", "b"], r#"snapshot: Some("b")"#),
         ("socket = 'run/s'", &[], r#"Unix("DIR/run/s")"#),

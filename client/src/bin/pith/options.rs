@@ -21,8 +21,8 @@ const NAMESPACED: [&str; 3] = ["get", "import", "export"];
 #[derive(Parser)]
 #[command(name = "pith", version, next_help_heading = "Settings")]
 pub struct Options {
-    /// The nodes: addresses, or DNS names whose addresses are all nodes
-    #[arg(long, global = true, value_name = "ADDR", value_delimiter = ',', default_value = pith_protocol::DEFAULT_ADDRESS)]
+    /// The nodes: addresses, Unix sockets, or DNS names whose addresses are all nodes
+    #[arg(long, global = true, value_name = "ADDR|PATH", value_delimiter = ',', default_value = pith_protocol::DEFAULT_ADDRESS)]
     server: Vec<String>,
 
     /// How many nodes keep each answer that import stores: 1 or 2
