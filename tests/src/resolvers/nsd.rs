@@ -96,6 +96,7 @@ impl Nsd {
     /// |---|---|
     /// | `global` | 0 |
     /// | `wide` | 16 |
+    /// | `changing` | All of the subnet, but the address is random |
     /// | Any other | All of the subnet |
     pub fn tailored(mut self) -> Self {
         self.front = Some(tailor::start(self.address));

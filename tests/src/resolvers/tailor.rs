@@ -72,6 +72,9 @@ fn tailor(wire: &[u8]) -> Option<Vec<u8>> {
         address[3] = scope;
         ClientSubnet { source, scope }.write(&mut options);
     }
+    if label == "changing" {
+        address = rand::random();
+    }
     let mut reply = Vec::new();
     let mut builder = Builder::new(&mut reply, header.id, Flags::RESPONSE, question);
     builder.record(Section::Answer, question.name, rtype::A, 300, &address);

@@ -9,13 +9,15 @@ use pith_tests::resolvers::{Kind, Nsd, Resolver};
 const FILLERS: u32 = 1100;
 
 /// Each resolver as it comes, and with each setting that changes what a flush must do.
-const SETUPS: [(Kind, &str); 6] = [
+const SETUPS: [(Kind, &str); 8] = [
     (Kind::Bind, ""),
+    (Kind::Bind, "stale-cache-enable yes; stale-answer-enable yes; stale-answer-client-timeout 0;"),
     (Kind::Knot, ""),
     (Kind::Recursor, ""),
     (Kind::Recursor, "disable-packetcache=yes"),
     (Kind::Unbound, ""),
     (Kind::Unbound, "serve-expired: yes\nserve-expired-client-timeout: 0"),
+    (Kind::Unbound, "serve-expired: yes\nserve-expired-client-timeout: 0\nserve-expired-ttl: 0"),
 ];
 
 /// Each zone's records in one version, which is the last byte of every address. `bornN` exists from
@@ -105,5 +107,19 @@ fn a_script_fails_when_its_resolver_is_not_flushed() {
         }
         resolver.daemon.stop(rustix::process::Signal::KILL);
         assert_ne!(resolver.flush(&["zone", "plain.test."]).code, Some(0), "{kind:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs nsd, ldns, Unbound and PowerDNS Recursor"]
+fn a_flush_reaches_the_answers_for_client_subnets() {
+    let nsd = Nsd::start().tailored();
+    for kind in [Kind::Recursor, Kind::Unbound] {
+        let resolver = Resolver::with_config(kind, &nsd, kind.subnet_config());
+        let answer = || resolver.ask("changing.cdn.plain.test", rtype::A).answers.remove(0).data;
+        let cached = answer();
+        assert_eq!(answer(), cached, "{kind:?}");
+        resolver.flush(&["zone", "plain.test."]).success();
+        assert_ne!(answer(), cached, "{kind:?}");
     }
 }
