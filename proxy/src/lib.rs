@@ -3,6 +3,7 @@
 //! A query comes in through `front`, is read by `message`, judged by `policy`, and answered by
 //! `answer`, which asks `upstream` when no cache has it. Each worker thread has its own runtime, UDP
 //! sockets and connections to the tier. The main thread, in `service`, does everything else.
+//! `redis` is a second way in, for Unbound, and leads straight to the tier.
 
 mod answer;
 mod asker;
@@ -12,8 +13,10 @@ mod dnstap;
 mod front;
 mod message;
 mod monitor;
+mod on_purge;
 mod options;
 mod policy;
+mod redis;
 mod service;
 mod upstream;
 

@@ -8,12 +8,16 @@ use pith_daemon::monitor::{Metrics, Monitored};
 use crate::answer::state::{Shared, Worker};
 use crate::counts::{Counter, Counts, OUTCOMES, RCODES};
 use crate::front::tcp::Connections;
+use crate::on_purge::OnPurge;
+use crate::redis::RedisFront;
 use crate::upstream::Standing;
 
 pub struct Sidecar {
     pub shared: Arc<Shared>,
     pub workers: Arc<[Arc<Worker>]>,
     pub connections: Arc<Connections>,
+    pub redis: Option<Arc<RedisFront>>,
+    pub on_purge: Option<Arc<OnPurge>>,
 }
 
 impl Monitored for Sidecar {
@@ -21,6 +25,8 @@ impl Monitored for Sidecar {
         self.measure_askers(metrics);
         self.measure_caches(metrics);
         self.measure_upstreams(metrics);
+        self.redis.as_ref().inspect(|redis| redis.report(metrics));
+        self.on_purge.as_ref().inspect(|on_purge| on_purge.report(metrics));
     }
 
     /// The sidecar is of use without the tier, but another would serve better while it has no resolver.

@@ -1,20 +1,22 @@
 //! The flags of `pith-proxy`.
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::thread::available_parallelism;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use clap::Parser;
+use clap::{Args, Parser};
 use ipnet::IpNet;
 use pith_client::{Client, Config, Security};
-use pith_daemon::Logging;
 use pith_daemon::process::{Cpus, parse_cpus};
+use pith_daemon::{Logging, Secrets};
 use pith_protocol::Subnet;
 use pith_protocol::dns::NameBuf;
 use pith_settings::parse::{self, Invalid, Socket};
 
 const DNS_PORT: u16 = 53;
+const REDIS_PORT: u16 = 6379;
 const METRICS_PORT: u16 = 9485;
 /// Where dnstap collectors usually listen.
 const DNSTAP_PORT: u16 = 6000;
@@ -23,12 +25,12 @@ const DNSTAP_PORT: u16 = 6000;
 #[derive(Parser, Debug)]
 #[command(name = "pith-proxy", version)]
 pub struct Options {
-    /// Where to serve DNS, over UDP and TCP
-    #[arg(long, required = true, value_name = "ADDR", value_delimiter = ',', value_parser = parse::listen(DNS_PORT))]
+    /// Where to serve DNS, over UDP and TCP [required unless --redis-listen]
+    #[arg(long, required_unless_present = "redis_listen", value_name = "ADDR", value_delimiter = ',', value_parser = parse::listen(DNS_PORT))]
     pub listen: Vec<SocketAddr>,
 
-    /// The resolvers to ask on a miss, in order of preference
-    #[arg(long, required = true, value_name = "ADDR", value_delimiter = ',', value_parser = parse::peer(DNS_PORT))]
+    /// The resolvers to ask on a miss, in order of preference [required with --listen]
+    #[arg(long, required_unless_present = "redis_listen", value_name = "ADDR", value_delimiter = ',', value_parser = parse::peer(DNS_PORT))]
     pub upstream: Vec<SocketAddr>,
 
     /// The nodes of the tier, as addresses or DNS names
@@ -50,6 +52,10 @@ pub struct Options {
     /// Zones that are never cached
     #[arg(long, value_name = "ZONE", value_delimiter = ',', value_parser = parse::zone)]
     pub bypass: Vec<NameBuf>,
+
+    /// Run for each purge, as PROGRAM name|zone NAME or PROGRAM all, to flush the resolver's own cache
+    #[arg(long, value_name = "PROGRAM")]
+    pub on_purge: Option<PathBuf>,
 
     /// Write queries and replies as dnstap, to a file, a Unix socket or a TCP address. A path needs a /
     #[arg(long, value_name = "PATH|ADDR", value_parser = parse::socket(DNSTAP_PORT))]
@@ -87,9 +93,9 @@ pub struct Options {
     #[arg(long, conflicts_with = "add_subnet", help_heading = ASKERS)]
     pub strip_subnet: bool,
 
-    /// The longest that a query waits for a node of the tier
-    #[arg(long, default_value = "100ms", value_name = "TIME", value_parser = parse_time, help_heading = LIMITS)]
-    pub deadline: Duration,
+    /// The longest that a query waits for a node of the tier [default: 100ms, or 50ms with --redis-listen]
+    #[arg(long, value_name = "TIME", value_parser = parse_time, help_heading = LIMITS)]
+    deadline: Option<Duration>,
 
     /// How long upstream may take before a stale answer is given
     #[arg(long, default_value = "1800ms", value_name = "TIME", value_parser = parse_time, help_heading = LIMITS)]
@@ -115,11 +121,31 @@ pub struct Options {
     #[arg(long, value_name = "LIST", value_parser = parse_cpus, help_heading = LIMITS)]
     pub cpus: Option<Cpus>,
 
+    #[command(flatten)]
+    pub redis: RedisOptions,
+
     #[command(flatten, next_help_heading = "Access to the tier")]
     security: Security,
 
     #[command(flatten)]
     pub logging: Logging,
+}
+
+#[derive(Args, Debug)]
+#[command(next_help_heading = "Redis clients")]
+pub struct RedisOptions {
+    /// Where to serve Redis clients, such as Unbound's cachedb: an address, or a Unix socket's path
+    #[arg(long, value_name = "ADDR|PATH", value_parser = parse::socket(REDIS_PORT))]
+    pub redis_listen: Option<Socket>,
+
+    /// One password that Redis clients must present, or two on two lines. It travels in clear, so
+    /// do not reuse the token. SIGHUP reads it again
+    #[arg(long, value_name = "FILE", requires = "redis_listen")]
+    redis_password_file: Option<PathBuf>,
+
+    /// Serve Redis clients beyond loopback without a password. Whoever can connect can change any answer
+    #[arg(long, requires = "redis_listen")]
+    trusted_network: bool,
 }
 
 const ASKERS: &str = "Askers";
@@ -141,14 +167,31 @@ pub struct View {
 impl Options {
     pub fn client_config(&self) -> Result<Config, pith_client::Error> {
         let mut config = Config::new(&self.server);
-        (config.deadline, config.copies) = (self.deadline, self.copies);
+        (config.deadline, config.copies) = (self.deadline(), self.copies);
         Client::check(&config)?;
         config.secured(&self.security)
+    }
+
+    /// With Redis clients, the default leaves time for a second node before Unbound gives up.
+    pub fn deadline(&self) -> Duration {
+        let default = if self.redis.redis_listen.is_some() { 50 } else { 100 };
+        self.deadline.unwrap_or(Duration::from_millis(default))
     }
 
     pub fn thread_count(&self) -> usize {
         let chosen = self.threads.or(self.cpus.as_ref().map(|cpus| cpus.0.len()));
         chosen.unwrap_or_else(|| available_parallelism().map_or(1, usize::from))
+    }
+}
+
+impl RedisOptions {
+    /// Refuses a listener without one that other machines can reach.
+    pub fn read_passwords(&self) -> anyhow::Result<Secrets> {
+        let passwords = Secrets::read(self.redis_password_file.as_deref())?;
+        if !self.trusted_network {
+            passwords.guard(self.redis_listen.as_ref(), "--redis-password-file")?;
+        }
+        Ok(passwords)
     }
 }
 

@@ -26,17 +26,17 @@ pub struct NearCache {
 }
 
 impl NearCache {
-    pub fn new(size: ByteSize, threads: usize) -> anyhow::Result<Self> {
-        let (least, most) = (Config::MIN_MEMORY as u64, Config::MAX_MEMORY as u64);
-        ensure!(
-            size.0 == 0 || (least..=most).contains(&size.0),
-            "--near-cache is {size}, but must be 0, or {} to {}",
-            ByteSize(least),
-            ByteSize(most)
-        );
-        let count = threads.min((size.0 / least) as usize);
+    pub fn check_size(size: ByteSize) -> anyhow::Result<()> {
+        let [least, most] = [Config::MIN_MEMORY, Config::MAX_MEMORY].map(|it| ByteSize(it as u64));
+        let is_valid = size.0 == 0 || (least..=most).contains(&size);
+        ensure!(is_valid, "--near-cache is {size}, but must be 0, or {least} to {most}");
+        Ok(())
+    }
+
+    pub fn new(size: usize, threads: usize) -> anyhow::Result<Self> {
+        let count = threads.min(size / Config::MIN_MEMORY);
         let shard = |_| {
-            let mut config = Config::new(size.0 as usize / count);
+            let mut config = Config::new(size / count);
             // Only the tier knows whether a stale answer is still wanted.
             (config.stale_for, config.generation) = (0, Generation(1));
             Ok(Mutex::new(Shard::new(config)?))

@@ -9,7 +9,7 @@ use std::net::SocketAddr;
 use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{self, UnixListener, UnixStream};
-use std::path::absolute;
+use std::path::{Path, absolute};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,10 +20,12 @@ use nix::sys::socket::{
 };
 use nix::unistd::geteuid;
 use pith_daemon::flags::config_file;
+use pith_resp::SocketFile;
 use socket2::Socket;
 use tokio::sync::watch;
 use tokio::task::{JoinSet, spawn_blocking};
 use tracing::{info, warn};
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::options::Options;
 
@@ -59,33 +61,56 @@ impl Handover {
             opened = opened.or_else(|_| complete(Vec::new()));
         }
         let obtained = opened.map(|sockets| (sockets, None)).or_else(|error| {
-            let in_use = error.kind() == io::ErrorKind::AddrInUse;
-            let (mut sockets, theirs) =
-                in_use.then(|| receive(address).ok()).flatten().ok_or(error)?;
-            ensure!(
-                is_related(&self.description.borrow(), &theirs),
-                "the address is in use by a pith-proxy with another config file, and other \
-                 upstreams, nodes or namespace"
-            );
-            info!(%address, "serving beside the sidecar that has this address; stop that one now");
-            let listener = sockets.pop();
-            Ok((complete(sockets)?, listener))
+            let (sockets, listener) = self.take_over(&address.to_string(), error)?;
+            anyhow::Ok((complete(sockets)?, Some(listener)))
         });
         let (sockets, listener) =
             obtained.with_context(|| format!("cannot listen on {address}"))?;
-        if let Err(error) = self.offer(&sockets, listener) {
-            warn!(%address, %error, "a new sidecar will not be able to start beside this one");
-        }
+        let bound = sockets[0].local_addr()?.as_socket().unwrap_or(address);
+        self.offer(&bound.to_string(), &sockets, listener);
         Ok(sockets)
     }
 
-    /// The Unix listener is handed over too, since its name cannot be bound twice.
-    fn offer(&mut self, sockets: &[Socket], listener: Option<Socket>) -> io::Result<()> {
-        let address = sockets[0].local_addr()?.as_socket().ok_or(io::ErrorKind::InvalidInput)?;
-        let listener = match listener {
-            Some(listener) => listener,
-            None => UnixListener::bind_addr(&name_for(address)?)?.into(),
+    /// A listener at a path. Its socket is not handed over: a new one takes the path in one step.
+    pub async fn obtain_file(&mut self, path: &Path) -> anyhow::Result<SocketFile> {
+        let address = absolute(path)?.display().to_string();
+        let (file, listener) = match SocketFile::bind(path).await {
+            Ok(file) => (file, None),
+            Err(error) => {
+                let (_, listener) = self.take_over(&address, error)?;
+                let mut file = SocketFile::bind(&path.with_added_extension("new")).await?;
+                std::fs::rename(std::mem::replace(&mut file.path, path.into()), path)?;
+                (file, Some(listener))
+            }
         };
+        self.offer(&address, &[], listener);
+        Ok(file)
+    }
+
+    /// After binding has failed with `error`: the sockets of the sidecar that has the address, and
+    /// the listener on which it offers them, whose name cannot be bound twice.
+    fn take_over(&self, address: &str, error: io::Error) -> anyhow::Result<(Vec<Socket>, Socket)> {
+        let in_use = error.kind() == io::ErrorKind::AddrInUse;
+        let (mut sockets, theirs) = in_use.then(|| receive(address).ok()).flatten().ok_or(error)?;
+        ensure!(
+            is_related(&self.description.borrow(), &theirs),
+            "the address is in use by a pith-proxy with another config file, and other upstreams, \
+             nodes or namespace"
+        );
+        info!(address, "serving beside the sidecar that has this address; stop that one now");
+        let listener = sockets.pop().context("the sidecar that has the address sent no sockets")?;
+        Ok((sockets, listener))
+    }
+
+    fn offer(&mut self, address: &str, sockets: &[Socket], listener: Option<Socket>) {
+        let bind = || Ok(UnixListener::bind_addr(&name_for(address)?)?.into());
+        if let Err(error) = listener.map_or_else(bind, Ok).and_then(|it| self.offer_on(it, sockets))
+        {
+            warn!(address, %error, "a new sidecar will not be able to start beside this one");
+        }
+    }
+
+    fn offer_on(&mut self, listener: Socket, sockets: &[Socket]) -> io::Result<()> {
         listener.set_nonblocking(true)?;
         let offered: Vec<_> =
             sockets.iter().chain([&listener]).map(Socket::try_clone).collect::<Result<_, _>>()?;
@@ -126,8 +151,9 @@ fn is_related(ours: &str, theirs: &str) -> bool {
     share("config") || (share("upstream") && share("node"))
 }
 
-fn name_for(address: SocketAddr) -> io::Result<net::SocketAddr> {
-    net::SocketAddr::from_abstract_name(format!("pith-proxy/{address}"))
+/// The address is hashed, since a path may be longer than a name can be.
+fn name_for(address: &str) -> io::Result<net::SocketAddr> {
+    net::SocketAddr::from_abstract_name(format!("pith-proxy/{:016x}", xxh3_64(address.as_bytes())))
 }
 
 /// Sends a byte with each socket, then a byte with none, then the description of the settings.
@@ -141,7 +167,7 @@ fn send(mut stream: UnixStream, sockets: &[Socket], description: &str) -> io::Re
     write!(stream, "\0{description}")
 }
 
-fn receive(address: SocketAddr) -> io::Result<(Vec<Socket>, String)> {
+fn receive(address: &str) -> io::Result<(Vec<Socket>, String)> {
     let mut stream = UnixStream::connect_addr(&name_for(address)?)?;
     prepare(&stream)?;
     let (mut sockets, mut description) = (Vec::new(), String::new());

@@ -25,6 +25,15 @@ impl Stopper {
 }
 
 impl Stop {
+    /// The result of `work`, or `None` if a stop comes first.
+    pub async fn unless_requested<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            biased;
+            () = self.requested() => None,
+            result = work => Some(result),
+        }
+    }
+
     pub async fn requested(&mut self) {
         let _ = self.0.wait_for(|&is_requested| is_requested).await;
     }

@@ -36,12 +36,7 @@ impl Connections {
         workers: Arc<[Arc<Worker>]>,
         mut stop: Stop,
     ) {
-        loop {
-            let accepted = tokio::select! {
-                biased;
-                () = stop.requested() => return,
-                accepted = listener.accept() => accepted,
-            };
+        while let Some(accepted) = stop.unless_requested(listener.accept()).await {
             let Ok((socket, peer)) = accepted else {
                 // Most likely the process is out of file descriptors.
                 sleep(Duration::from_millis(20)).await;
