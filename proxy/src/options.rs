@@ -33,8 +33,8 @@ pub struct Options {
     #[arg(long, required_unless_present = "redis_listen", value_name = "ADDR", value_delimiter = ',', value_parser = parse::peer(DNS_PORT))]
     pub upstream: Vec<SocketAddr>,
 
-    /// The nodes of the tier, as addresses or DNS names
-    #[arg(long, default_value = pith_protocol::DEFAULT_ADDRESS, value_name = "ADDR", value_delimiter = ',')]
+    /// The nodes of the tier, as addresses, DNS names or paths of Unix sockets
+    #[arg(long, default_value = pith_protocol::DEFAULT_ADDRESS, value_name = "ADDR|PATH", value_delimiter = ',')]
     pub server: Vec<String>,
 
     /// On how many nodes each answer is stored, 1 or 2

@@ -85,6 +85,10 @@ impl Keyed {
     }
 
     pub async fn run(&mut self, key: RedisKey<'_>, action: Action<'_>) -> Outcome {
+        if key.bytes.len() > MAX_REDIS_KEY && action.value().is_none() {
+            // Such a key cannot have been stored.
+            return self.run_on(key, action, None).await;
+        }
         let room = Client::MAX_ENTRY.saturating_sub(key.bytes.len());
         let value_len = action.value().map_or(0, <[u8]>::len);
         let sizes = [("key", key.bytes.len(), MAX_REDIS_KEY), ("value", value_len, room)];

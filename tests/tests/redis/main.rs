@@ -3,6 +3,7 @@
 mod access;
 mod commands;
 mod differential;
+mod sidecar;
 mod unbound;
 
 use std::io::{BufRead, BufReader, Read, Write};

@@ -6,6 +6,7 @@ mod changes;
 mod dnstap;
 mod floods;
 mod near_cache;
+mod on_purge;
 mod real;
 mod settings;
 mod upstreams;

@@ -51,6 +51,7 @@ fn a_bad_setting_gets_one_line_that_names_it() {
         (&["--upstream", "10.1"], "give an IP address"),
         (&["--near-cache", "1MiB"], "must be 0, or 4.0 MiB"),
         (&["--view", "10.0.0.0/8"], "such as 10.1.0.0/16=1"),
+        (&["--on-purge", "rndc flush"], "one path, with no arguments"),
         (&["--copies", "3"], "--copies"),
         (&["--strip-subnet", "--add-subnet", "24,56"], "cannot be used with"),
         (&["--dnstap", "/nonexistent/log"], "/nonexistent/log"),
