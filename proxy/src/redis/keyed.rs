@@ -85,17 +85,9 @@ impl Keyed {
     }
 
     pub async fn run(&mut self, key: RedisKey<'_>, action: Action<'_>) -> Outcome {
-        if key.bytes.len() > MAX_REDIS_KEY && action.value().is_none() {
-            // Such a key cannot have been stored.
-            return self.run_on(key, action, None).await;
-        }
-        let room = Client::MAX_ENTRY.saturating_sub(key.bytes.len());
-        let value_len = action.value().map_or(0, <[u8]>::len);
-        let sizes = [("key", key.bytes.len(), MAX_REDIS_KEY), ("value", value_len, room)];
-        if let Some(&(what, len, limit)) = sizes.iter().find(|(_, len, limit)| len > limit) {
-            return Outcome::TooLong { what, len, limit };
-        }
         match action {
+            // Such a key cannot have been stored.
+            _ if key.bytes.len() > MAX_REDIS_KEY => self.run_on(key, action, None).await,
             Action::Delete | Action::Expire { millis: ..=0 } => {
                 self.delete(key, |existed| Outcome::Integer(existed.into())).await
             }
@@ -121,7 +113,7 @@ impl Keyed {
         match (action, held) {
             (Action::Get, held) => Outcome::Value(held.map(|held| held.bytes)),
             (Action::Set { value, millis, if_present }, held)
-                if if_present == Some(held.is_some()) =>
+                if if_present.is_none_or(|wanted| wanted == held.is_some()) =>
             {
                 self.write(key, value, millis, Outcome::OK).await
             }
@@ -147,6 +139,11 @@ impl Keyed {
         millis: Option<i64>,
         done: Outcome,
     ) -> Outcome {
+        let room = Client::MAX_ENTRY.saturating_sub(key.bytes.len());
+        let sizes = [("key", key.bytes.len(), MAX_REDIS_KEY), ("value", bytes.len(), room)];
+        if let Some(&(what, len, limit)) = sizes.iter().find(|(_, len, limit)| len > limit) {
+            return Outcome::TooLong { what, len, limit };
+        }
         let seconds_left = millis.map(|millis| u32::try_from(millis / 1000).unwrap_or(u32::MAX));
         if seconds_left == Some(0) {
             return self.delete(key, |_| done).await;
