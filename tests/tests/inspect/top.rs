@@ -1,11 +1,12 @@
 //! `pith top`, and the samples that it counts.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::process::Command;
 use std::thread;
+use std::time::Duration;
 
 use pith_client::Watch;
 use pith_protocol::dns::rtype;
@@ -124,7 +125,7 @@ async fn events_until_end(tier: &Tier, watch: &mut Watch) -> BTreeMap<String, u3
 async fn a_lookup_and_its_answer_count_once_although_they_reach_both_homes() {
     let tier = Tier::start(&[]);
     let (client, [native, redis]) = (tier.client(2).await, ["a.test", "r.test"].map(name));
-    let (mut watch, mut started) = (client.watch(None), std::collections::BTreeSet::new());
+    let (mut watch, mut started) = (client.watch(None), BTreeSet::new());
     while started.len() < 2 {
         started.insert(watch.next().await.unwrap().node);
     }
@@ -161,7 +162,7 @@ fn a_node_stops_sampling_by_itself_when_its_watcher_goes_quiet() {
     let server = Daemon::pithd(&[]);
     let mut raw = Raw::connect(server.address(), 0);
     let mut cursor = 0;
-    let mut pause = std::time::Duration::from_secs(2);
+    let mut pause = Duration::from_secs(2);
     // Any request to see whether it has stopped would start it again, so each try waits longer.
     wait_until("a lookup goes unsampled", || {
         let Reply::Samples(page) = raw.ask(&Request::Watch { cursor: 0 }) else { panic!() };
@@ -182,6 +183,14 @@ fn a_frozen_node_fails_the_report_but_the_other_is_counted() {
     let [top] = during([command], |_| look_up(&mut raw, ["seen.test".into()].into_iter()));
     assert!(top.code == Some(2) && top.stderr.contains(tier.nodes[1].address()), "{top:?}");
     assert!(top.stdout.contains("100.0%  seen.test."), "{top:?}");
+}
+
+#[test]
+fn a_report_ends_at_once_when_no_node_answers() {
+    let mut server = Daemon::pithd(&[]);
+    server.stop(Signal::KILL);
+    let top = server.pith(["top", "--duration", "1h"]);
+    assert!(top.code == Some(2) && top.stderr.contains(server.address()), "{top:?}");
 }
 
 #[test]

@@ -7,7 +7,7 @@ mod tally;
 
 use std::collections::BTreeMap;
 use std::io::{self, IsTerminal};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use clap::Args;
 use indicatif::HumanCount;
@@ -38,8 +38,9 @@ pub async fn run(client: &Client, flags: &Flags, output: Output) -> anyhow::Resu
     if flags.duration.is_none() && !output.json && io::stdout().is_terminal() {
         return live::run(client, limit).await;
     }
-    let duration = flags.duration.unwrap_or(DURATION);
+    let (duration, started) = (flags.duration.unwrap_or(DURATION), Instant::now());
     let (tally, nodes) = with_spinner("watching", watch(client, duration)).await;
+    let duration = duration.min(started.elapsed());
 
     let layout = Layout { rows: limit, width: usize::MAX };
     let describe =
@@ -51,18 +52,20 @@ pub async fn run(client: &Client, flags: &Flags, output: Output) -> anyhow::Resu
     report.check("the report lacks lookups of")
 }
 
-/// With each node's number of lookups, or its first error.
+/// With each node's number of lookups, or its first error. It ends early once every node has failed.
 async fn watch(client: &Client, duration: Duration) -> (Tally, Vec<NodeResult<u64>>) {
     let (mut watch, mut tally) = (client.watch(Some(duration)), Tally::default());
-    let mut nodes = BTreeMap::new();
+    let addresses = client.node_states().into_iter().map(|node| node.address.to_string());
+    let mut nodes = BTreeMap::from_iter(addresses.map(|address| (address, Ok(0))));
     while let Some(NodeResult { node, result }) = watch.next().await {
         let before = tally.lookups.total;
         let added = result.map(|samples| tally.add_all(&samples));
         let so_far = nodes.remove(&node).unwrap_or(Ok(0));
-        nodes.insert(
-            node,
-            so_far.and_then(|sum| added.map(|()| sum + tally.lookups.total - before)),
-        );
+        let lookups = so_far.and_then(|sum| added.map(|()| sum + tally.lookups.total - before));
+        nodes.insert(node, lookups);
+        if nodes.values().all(Result::is_err) {
+            break;
+        }
     }
     (tally, nodes.into_iter().map(|(node, result)| NodeResult { node, result }).collect())
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use humantime::format_duration;
 use indicatif::HumanCount;
 use serde_json::{Value, json};
 
@@ -29,8 +30,9 @@ pub struct Layout {
 pub fn text(tally: &Tally, time: Duration, layout: Layout) -> String {
     let Tally { lookups, misses, negative, has_gap } = tally;
     let mut text = format!(
-        "{} in {time:.0?}: {} missed, {}\n",
+        "{} in {}: {} missed, {}\n",
         counted(HumanCount(lookups.total), "lookup"),
+        format_duration(Duration::from_millis(time.as_millis() as u64)),
         HumanCount(misses.total),
         counted(HumanCount(negative.total), "negative answer"),
     );
