@@ -5,7 +5,7 @@ use crate::config::Config;
 use crate::entry_kind::is_redis;
 use crate::hashing::KeyHasher;
 use crate::redis_entry::{self, DATABASES, RedisKeys, database_of};
-use crate::store::{Contents, Entry, Times};
+use crate::store::{Contents, Entry, Meta, Times};
 
 pub struct BothKinds {
     answer_keys: AnswerKeys,
@@ -48,10 +48,10 @@ impl Contents for BothKinds {
     }
 
     #[inline]
-    fn times(&self, entry: Entry<'_>) -> Times {
-        let deadline = entry.meta.deadline;
-        match is_redis(entry.body) {
-            true => redis_entry::times_of(entry),
+    fn times(&self, body: &[u8], meta: Meta) -> Times {
+        let deadline = meta.deadline;
+        match is_redis(body) {
+            true => redis_entry::times_of(body, meta),
             false => Times { stale_at: deadline, gone_at: deadline.saturating_add(self.stale_for) },
         }
     }

@@ -21,7 +21,7 @@ impl KeyHasher {
     }
 
     /// Hashes a key that is made of `bytes` and some small fields.
-    #[inline]
+    #[inline(always)]
     pub fn hash(&self, bytes: &[u8], fields: u128) -> u64 {
         let mut hasher = FoldHasher::with_seed(self.secret, &self.seed);
         hasher.write(bytes);

@@ -32,6 +32,7 @@ mod entry_kind;
 mod hashing;
 mod leases;
 mod pack;
+mod piece;
 mod purges;
 mod redis_entry;
 mod restore_filter;
@@ -47,7 +48,6 @@ pub use redis_entry::Trailer as UnboundTrailer;
 pub use redis_entry::{
     DATABASES, MAX_REDIS_KEY, MAX_REDIS_VALUE, PreparedRedisKey, RedisError, RedisKey,
 };
-pub use shard::{MAX_PAIR_KEY, MAX_PAIR_VALUE, PairError, PairKey, PreparedPair, PurgeId, Stored};
 pub use shard::{RedisHit, Restored, Shard, StoredEntry, Verdict};
 pub use statistics::{LeaseStatistics, Lookups, MemoryUse, MissCauses, Statistics};
 

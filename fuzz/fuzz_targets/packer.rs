@@ -8,11 +8,11 @@
 #![no_main]
 
 use libfuzzer_sys::fuzz_target;
-use pith_cache::{Config, DATABASES, RedisKey, Shard, StoredEntry, Verdict};
+use pith_cache::{Config, DATABASES, RedisKey, Restored, Shard, StoredEntry, Verdict};
 use pith_fuzz::records::{contents, judged, without_opt};
 use pith_fuzz::{NOW, seeds};
-use pith_protocol::dns::{Header, MAX_MESSAGE, Parser, Section};
-use pith_protocol::{Key, Purge};
+use pith_protocol::dns::{Header, MAX_MESSAGE, Parser, Section, Signature, rtype};
+use pith_protocol::{Generation, Key, Purge};
 
 /// The shape that reaches the longest messages from a short input.
 const STRETCHED: u8 = 0xFF;
@@ -27,7 +27,7 @@ fuzz_target!(init: seeds::write(values), |input: &[u8]| {
     check_answer(&mut shard, u32::from(key_len).wrapping_pow(shape.into()), value, shape.into());
     let key = RedisKey::new(shape % DATABASES as u8, key);
     shard.redis_set(shard.prepare_redis(&key), value, None, Generation::ANY, NOW).unwrap();
-    assert_eq!(shard.redis_get(shard.prepare_redis(&key), NOW), Some(value));
+    assert_eq!(shard.redis_get(shard.prepare_redis(&key), NOW).map(|hit| hit.value), Some(value));
     // A purge reads every name of whatever was taken for a message.
     if let Ok(message) = Parser::new().parse_prefix(value) {
         assert!(!Purge::any_name(&message, |_| false));
@@ -54,7 +54,10 @@ fn check_answer(shard: &mut Shard, namespace: u32, wire: &[u8], age: u32) {
     assert_eq!(Key::of(&served, namespace), Ok(Key { subnet: key.source(), ..key }));
     assert_eq!(served.header().flags.rcode(), stored.header().flags.rcode());
     assert_eq!(contents(&served), contents(&stored));
-    let max_ttl = Config::new(0).max_ttl;
+    let signatures = stored.records().iter().filter(|record| record.rtype == rtype::RRSIG);
+    let max_ttl = signatures
+        .map(|record| Signature::read(stored.data(record)).max_ttl(stored_at))
+        .fold(Config::new(0).max_ttl, u32::min);
     for (served, stored) in without_opt(&served).zip(without_opt(&stored)) {
         let (given, allowed) = (served.ttl + age, stored.ttl.min(max_ttl));
         // A negative answer's authority TTLs are clamped further.
@@ -70,7 +73,7 @@ fn check_answer(shard: &mut Shard, namespace: u32, wire: &[u8], age: u32) {
     assert_eq!(restored(shard).get(&key, NOW), Some(&hit[..]));
 }
 
-/// A new shard with the answers that a walk gives, as after a warm restart.
+/// A new shard with the answers that a scan gives, as after a warm restart.
 fn restored(shard: &mut Shard) -> Shard {
     let (mut copy, mut parser, mut cursor) = (pith_fuzz::shard(), Parser::new(), Some(0));
     while let Some(at) = cursor {
@@ -79,7 +82,8 @@ fn restored(shard: &mut Shard) -> Shard {
                 unreachable!()
             };
             let key = Key::of(&parser.parse(message).unwrap(), namespace).unwrap();
-            assert_eq!(copy.restore(copy.prepare(&key), message, as_of, NOW), Ok(true));
+            let restored = copy.restore_answer(copy.prepare(&key), message, as_of, 0, NOW);
+            assert_eq!(restored, Restored::Stored);
             Verdict::Keep
         });
     }

@@ -99,7 +99,7 @@ pub fn admit(
 }
 
 /// Checks the OPT record against the key, and reads from it whom the answer serves.
-#[inline]
+#[inline(always)]
 fn audience_and_scope(message: &Message<'_>, key: &Key<'_>) -> Result<(Audience, u8), Refusal> {
     let mut echo = None;
     if let Some(edns) = message.edns() {

@@ -45,6 +45,12 @@ impl Finder {
         Self { keys, stale_for, has_family_answers: false }
     }
 
+    /// A quick test, for the usual miss.
+    #[inline]
+    pub fn is_surely_absent(&self, store: &Store<impl Contents>, prepared: &Prepared<'_>) -> bool {
+        !self.has_several_audiences(prepared) && store.first(&mut { prepared.probe }).is_none()
+    }
+
     /// The entry that a lookup should use, fresh or stale.
     pub fn serving(
         &mut self,
@@ -84,8 +90,9 @@ impl Finder {
     /// The hashes of all the entries that could serve a key.
     #[inline]
     pub fn hashes_serving(&self, prepared: &Prepared<'_>) -> impl Iterator<Item = u64> {
-        let has_others = self.has_family_answers || prepared.key.source().is_some();
-        let others = has_others.then(|| Audience::all_serving(prepared.key).skip(1));
+        let others = self
+            .has_several_audiences(prepared)
+            .then(|| Audience::all_serving(prepared.key).skip(1));
         let hash_for = |audience| self.keys.hash_for(prepared.question_hash, audience);
         std::iter::once(self.keys.asker_hash(prepared))
             .chain(others.into_iter().flatten().map(hash_for))
@@ -122,6 +129,11 @@ impl Finder {
     ) -> Option<(Found, &'a [u8])> {
         let audience = Audience::ScopeList { family: source.family() }.to_bytes();
         self.find(store, prepared, &audience, prepared.probe, now)
+    }
+
+    #[inline]
+    fn has_several_audiences(&self, prepared: &Prepared<'_>) -> bool {
+        self.has_family_answers || prepared.key.source().is_some()
     }
 
     fn with_longest_scope(

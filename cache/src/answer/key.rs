@@ -4,7 +4,7 @@ use pith_protocol::Key;
 
 use super::audience::Audience;
 use super::key_fields::KeyFields;
-use crate::entry_kind::is_redis;
+use crate::entry_kind::{is_redis, packed_question};
 use crate::hashing::KeyHasher;
 use crate::pack::{self, Buffer, Reader, Symbols, Ticket, Writer};
 use crate::store::{Entry, Probe};
@@ -33,7 +33,7 @@ impl AnswerKeys {
         Self { hasher, symbols: Symbols::built_in(), stored_name: pack::buffer() }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn prepare<'a>(&self, key: &'a Key<'a>) -> Prepared<'a> {
         let fields = KeyFields::of(key, &[]).to_number();
         let question_hash = key.question.name.with_lowercase(|name| self.hasher.hash(name, fields));
@@ -58,7 +58,7 @@ impl AnswerKeys {
     pub fn hash_of(&mut self, entry: Entry<'_>) -> u64 {
         let (mut packed, mut name) = (Reader(entry.body), Writer::new(&mut self.stored_name, 0));
         let (fields, _) = KeyFields::read(&mut packed);
-        self.symbols.unpack(&mut packed, &mut name);
+        self.symbols.unpack(&mut packed_question(entry, packed), &mut name);
         let question_hash = self.hasher.hash(name.finish(), fields.to_number());
         with_audience(&self.hasher, question_hash, fields.audience)
     }
@@ -69,7 +69,8 @@ impl AnswerKeys {
         with_audience(&self.hasher, question_hash, &audience.to_bytes())
     }
 
-    /// What follows the name in an entry, if it is the key's entry for this audience.
+    /// What follows the name, if this is the key's entry for the audience. For a scope list, which
+    /// shares nothing, that is the list.
     #[inline]
     pub(super) fn strip_key<'a>(
         &mut self,
@@ -84,18 +85,19 @@ impl AnswerKeys {
             return None;
         }
         let mut name = Writer::new(&mut self.stored_name, 0);
+        let mut packed = packed_question(entry, packed);
         self.symbols.unpack(&mut packed, &mut name);
         key.question.name.is_spelled_by(name.finish()).then_some(packed.0)
     }
 }
 
 /// Whether a stored entry has the same key as a newly packed answer.
-#[inline]
+#[inline(always)]
 pub fn has_same_key(symbols: &Symbols, stored: Entry<'_>, answer: &[u8]) -> bool {
     let (mut theirs, mut ours) = (Reader(stored.body), Reader(answer));
     !is_redis(stored.body)
         && KeyFields::read(&mut theirs).0.equals(&KeyFields::read(&mut ours).0)
-        && symbols.is_same_name(ours, theirs)
+        && symbols.is_same_name(ours, packed_question(stored, theirs))
 }
 
 #[inline]

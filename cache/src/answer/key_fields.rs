@@ -92,7 +92,7 @@ impl<'a> KeyFields<'a> {
         u128::from(self.bits) << 64 | u128::from(low)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn write(&self, response: ResponseFields, out: &mut Writer<'_>) {
         let rare = (u8::from(self.namespace != 0) * HAS_NAMESPACE)
             | (u8::from(self.qclass != CLASS_IN) * HAS_CLASS)
@@ -116,7 +116,7 @@ impl<'a> KeyFields<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn read(packed: &mut Reader<'a>) -> (Self, ResponseFields) {
         let first = packed.u8();
         let (qtype, bits) = (qtype::unpack(first, packed), first & (DNSSEC_OK | CHECKING_DISABLED));

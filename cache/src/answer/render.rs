@@ -5,8 +5,8 @@ use pith_protocol::{Key, Subnet};
 
 use super::audience::Audience;
 use super::key_fields::{KeyFields, ResponseFields};
-use crate::entry_kind::is_redis;
-use crate::pack::{self, Buffer, Reader, Symbols, Ttls, Writer, unpack_records};
+use crate::entry_kind::{is_redis, packed};
+use crate::pack::{self, Buffer, Packed, Reader, Symbols, Ttls, Writer, unpack_records};
 use crate::store::Entry;
 
 /// RFC 8767, section 4.
@@ -25,7 +25,7 @@ struct Started<'r, 'e> {
     name_end: usize,
     key_fields: KeyFields<'e>,
     response_fields: ResponseFields,
-    records: Reader<'e>,
+    records: Packed<'e>,
 }
 
 impl Renderer {
@@ -106,10 +106,11 @@ impl Renderer {
 
     #[inline]
     fn start<'e>(&mut self, entry: Entry<'e>) -> Started<'_, 'e> {
-        let mut packed = Reader(entry.body);
-        let (key_fields, response_fields) = KeyFields::read(&mut packed);
+        let mut own = Reader(entry.body);
+        let (key_fields, response_fields) = KeyFields::read(&mut own);
+        let mut packed = packed(entry, own);
         let mut out = Writer::new(&mut self.response, Header::LEN);
-        self.symbols.unpack(&mut packed, &mut out);
+        packed.chain_name(self.symbols, &mut out);
         let name_end = out.at;
         Started { renderer: self, name_end, key_fields, response_fields, records: packed }
     }
@@ -133,7 +134,7 @@ impl Renderer {
     #[inline(never)]
     fn write_rest(
         &mut self,
-        packed: Reader<'_>,
+        packed: Packed<'_>,
         fields: ResponseFields,
         key: &Key<'_>,
         ttls: Ttls,

@@ -9,6 +9,7 @@ use super::key_fields::{KeyFields, ResponseFields};
 use super::refresh;
 use super::scope_list::{self, ScopeList};
 use crate::pack::{self, Buffer, Reader, Symbols, Writer};
+use crate::piece::Body;
 use crate::store::{Contents, Meta, Probe, Store};
 
 pub struct AnswerWriter {
@@ -20,13 +21,13 @@ pub struct AnswerWriter {
 /// An answer on its way into the store.
 #[derive(Clone, Copy)]
 pub struct NewAnswer<'a> {
-    body: &'a [u8],
+    body: Body<'a>,
     meta: Meta,
 }
 
 impl<'a> NewAnswer<'a> {
     #[inline]
-    pub fn new(body: &'a [u8], as_of: u32, lifetime: u32, hits: u8) -> Self {
+    pub fn new(body: Body<'a>, as_of: u32, lifetime: u32, hits: u8) -> Self {
         let expiry_class = refresh::class_of(lifetime);
         Self { body, meta: Meta { deadline: as_of + lifetime, hits, expiry_class } }
     }
@@ -36,17 +37,16 @@ impl<'a> NewAnswer<'a> {
         &self,
         store: &Store<impl Contents>,
         finder: &mut Finder,
-        prepared: &mut Prepared<'_>,
+        prepared: &Prepared<'_>,
         now: u32,
     ) -> bool {
-        let is_unseen =
-            prepared.key.source().is_none() && store.first(&mut prepared.probe).is_none();
+        let is_unseen = finder.is_surely_absent(store, prepared);
         !finder.is_gone(self.meta.deadline, now)
             && (is_unseen || finder.for_audience(store, prepared, self.audience(), now).is_none())
     }
 
     fn audience(&self) -> Audience {
-        Audience::from_bytes(KeyFields::read(&mut Reader(self.body)).0.audience)
+        Audience::from_bytes(KeyFields::read(&mut Reader(self.body.bytes)).0.audience)
     }
 }
 
@@ -70,7 +70,7 @@ impl AnswerWriter {
             Some(source) => self.list(store, finder, (prepared, source), answer, now),
         };
         let NewAnswer { body, meta } = answer;
-        store.put(probe, body, meta, now, |stored| has_same_key(self.symbols, stored, body));
+        store.put(probe, body, meta, now, |stored| has_same_key(self.symbols, stored, body.bytes));
         probe.hash
     }
 
@@ -109,12 +109,14 @@ impl AnswerWriter {
             let audience = Audience::ScopeList { family: source.family() }.to_bytes();
             let mut out = Writer::new(&mut self.list_body, 0);
             KeyFields::of(prepared.key, &audience).write(ResponseFields::default(), &mut out);
-            let mut packed = Reader(answer.body);
+            let mut packed = Reader(answer.body.bytes);
             KeyFields::read(&mut packed);
             out.slice(self.symbols.split_off_question(&mut packed));
             out.slice(list.as_bytes());
             let (body, meta) = (out.finish(), Meta { deadline, ..answer.meta });
-            store.put(prepared.probe, body, meta, now, |old| has_same_key(self.symbols, old, body));
+            store.put(prepared.probe, Body::plain(body), meta, now, |old| {
+                has_same_key(self.symbols, old, body)
+            });
         }
         probe
     }

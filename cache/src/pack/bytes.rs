@@ -106,6 +106,11 @@ impl<'a> Writer<'a> {
     }
 
     #[inline]
+    pub fn since_mut(&mut self, start: usize) -> &mut [u8] {
+        &mut self.bytes[start..self.at]
+    }
+
+    #[inline]
     pub fn whole(&self) -> &Buffer {
         self.bytes
     }

@@ -17,6 +17,7 @@ mod bytes;
 mod names;
 mod packer;
 mod records;
+mod soa;
 mod symbols;
 mod unpacker;
 
@@ -25,7 +26,7 @@ pub use names::MAX_ENTRIES;
 pub use packer::{EntryId, Packer, Ticket};
 pub use records::Draft;
 pub use symbols::{MAX_SYMBOL_LEN, MAX_SYMBOLS, Symbols};
-pub use unpacker::{Ttls, unpack_records};
+pub use unpacker::{Packed, Ttls, unpack_records};
 
 use pith_protocol::dns::{Edns, Header, POINTER, rtype};
 
@@ -34,23 +35,29 @@ mod kind {
     pub const A: u8 = 0;
     pub const AAAA: u8 = 1;
     pub const CNAME: u8 = 2;
+    /// One SOA record, which also starts the authority section if need be.
     pub const SOA: u8 = 3;
     /// The type of the question.
     pub const ASKED: u8 = 4;
-    pub const NS: u8 = 5;
+    /// Addresses of the type asked for. After the first, only their second halves differ and are kept.
+    pub const NEIGHBOURS: u8 = 5;
     /// The type follows.
     pub const OTHER: u8 = 6;
     pub const CONTROL: u8 = 7;
 }
 
+const KIND_SHIFT: u8 = 5;
+const KIND: u8 = 7 << KIND_SHIFT;
 const HAS_OWNER: u8 = 0x10;
 const HAS_TTL: u8 = 0x08;
+/// In place of an SOA run's count: its owner is a pointer, stored as one byte.
+const HAS_SHORT_OWNER: u8 = 0x01;
 const MAX_RUN: usize = 8;
 
 /// First bytes that start no run.
 mod control {
     /// The records end here, and bytes of the caller's follow.
-    pub const EXTRA: u8 = super::kind::CONTROL << 5;
+    pub const EXTRA: u8 = super::kind::CONTROL << super::KIND_SHIFT;
     pub const NEXT_SECTION: u8 = EXTRA + 1;
     /// The class of the runs after it follows.
     pub const CLASS: u8 = EXTRA + 2;
@@ -78,37 +85,30 @@ pub fn pointer_to(name: &[u8], at: usize) -> [u8; 2] {
     name.try_into().unwrap_or([POINTER | (at >> 8) as u8, at as u8])
 }
 
-/// Packs a question's type into two bits and the bytes that those call for.
+/// Packs a question's type into two bits. A type that is not among the commonest follows them.
 pub mod qtype {
     use super::{Reader, Writer, rtype};
 
-    pub const MASK: u8 = 3;
+    const COMMON: [u16; 3] = [rtype::A, rtype::AAAA, rtype::HTTPS];
+    const OTHER: u8 = 3;
 
     #[inline]
     pub fn bits(qtype: u16) -> u8 {
-        match qtype {
-            rtype::A => 0,
-            rtype::AAAA => 1,
-            ..256 => 2,
-            _ => 3,
-        }
+        let codes =
+            (0..).zip(COMMON).map(|(code, common)| u8::from(qtype == common) * (OTHER - code));
+        OTHER - codes.sum::<u8>()
     }
 
     #[inline]
     pub fn pack(qtype: u16, out: &mut Writer<'_>) {
-        out.prefix(qtype.to_le_bytes(), bits(qtype).saturating_sub(1).into());
+        if bits(qtype) == OTHER {
+            out.varint(qtype.into());
+        }
     }
 
-    /// Reads the first byte of `packed` even where the type does not use it.
+    /// `bits` may have others above the type's two.
     #[inline]
     pub fn unpack(bits: u8, packed: &mut Reader<'_>) -> u16 {
-        let bits = usize::from(bits & MASK);
-        if bits == 3 {
-            return u16::from_le_bytes(packed.array());
-        }
-        let common = if bits == 0 { rtype::A } else { rtype::AAAA };
-        let qtype = std::hint::select_unpredictable(bits == 2, packed.0[0].into(), common);
-        packed.slice(bits / 2);
-        qtype
+        COMMON.get(usize::from(bits & 3)).copied().unwrap_or_else(|| packed.varint() as u16)
     }
 }

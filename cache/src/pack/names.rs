@@ -13,6 +13,7 @@ use wide::{i8x32, i16x16, u32x8, u64x4};
 
 use super::symbols::{AS_QUESTION, MAX_SYMBOL_LEN, Symbols, VERBATIM};
 use super::{Buffer, Writer, buffer};
+use crate::piece::{Piece, Span};
 
 /// The most entries between two calls of [`Names::clear`].
 pub const MAX_ENTRIES: usize = 64;
@@ -34,7 +35,30 @@ const CHUNK: usize = 64;
 /// Codes are spliced this many at a time.
 const GROUP: usize = 16;
 /// Repeating less of the question than this would save nothing.
-const MIN_SHARED: usize = 6;
+const MIN_REPEATED: usize = 6;
+
+/// The most names in an entry's piece of names. Its SOA has two more.
+pub const MAX_SHARED_NAMES: usize = 6;
+
+/// Where a name goes.
+#[derive(Clone, Copy)]
+pub struct Destination {
+    pub entry: u8,
+    /// The piece that the name is part of, together with `lead` bytes before it.
+    pub piece: Option<Piece>,
+    pub lead: u8,
+}
+
+/// What splicing finds out about an entry.
+#[derive(Clone, Default)]
+pub struct Spliced {
+    /// How many bytes its names have added.
+    pub growth: u32,
+    /// Until the packer finishes the entry, their offsets count from the first entry's start.
+    pub spans: ArrayVec<Span, { MAX_SHARED_NAMES + 2 }>,
+    /// Whether a name went straight into the draft, and so has no span.
+    pub lacks_a_span: bool,
+}
 
 /// A name and the bytes after it, which may be anything.
 pub type Window = [u8; Name::MAX_LEN + 1 + CHUNK];
@@ -49,8 +73,8 @@ pub struct Names {
     whole: Box<Buffer>,
     drafted: usize,
     whole_len: usize,
-    /// How many bytes the names have added to each entry.
-    growth: [u32; MAX_ENTRIES],
+    /// Whoever starts an entry clears its place here.
+    pub entries: [Spliced; MAX_ENTRIES],
 }
 
 #[derive(Zeroable)]
@@ -66,7 +90,7 @@ struct Gap {
     /// Codes longer than this give way to the name itself.
     limit: u16,
     lane: u8,
-    entry: u8,
+    to: Destination,
 }
 
 impl Names {
@@ -80,7 +104,7 @@ impl Names {
             whole: buffer(),
             drafted: 0,
             whole_len: 0,
-            growth: [0; _],
+            entries: std::array::from_fn(|_| Spliced::default()),
         }
     }
 
@@ -102,43 +126,46 @@ impl Names {
     }
 
     /// Leaves a gap in an entry's draft for the name of `len` bytes that `window` starts with. Its
-    /// first `shared` bytes are those of the question. Returns where the draft ends.
+    /// first `repeated` bytes are those of the question. Returns where the draft ends.
     #[inline(never)]
     pub fn add(
         &mut self,
-        entry: usize,
+        mut to: Destination,
         window: &Window,
         len: usize,
-        shared: usize,
+        repeated: usize,
         mut draft: Writer<'_>,
     ) -> usize {
         if !is_plain(window, len) {
+            self.entries[usize::from(to.entry)].lacks_a_span = true;
             draft.u8(VERBATIM);
             draft.slice(&window[..len]);
             return draft.at;
         }
-        let is_shared = shared >= MIN_SHARED;
-        let shared = select_unpredictable(is_shared, shared, 0);
-        draft.prefix([AS_QUESTION, shared as u8], 2 * usize::from(is_shared));
+        let repeats_question = repeated >= MIN_REPEATED;
+        let repeated = select_unpredictable(repeats_question, repeated, 0);
+        draft.prefix([AS_QUESTION, repeated as u8], 2 * usize::from(repeats_question));
+        to.lead += 2 * u8::from(repeats_question);
 
         let lane = self.shortest_lane();
         let (text, text_at) = (&mut self.lanes[lane].text, self.lane_lens[lane]);
         let mut copied = 0;
         loop {
-            text[text_at + copied..][..CHUNK].copy_from_slice(&window[shared + copied..][..CHUNK]);
+            text[text_at + copied..][..CHUNK]
+                .copy_from_slice(&window[repeated + copied..][..CHUNK]);
             copied += CHUNK;
-            if shared + copied >= len {
+            if repeated + copied >= len {
                 break;
             }
         }
-        self.lane_lens[lane] += len - shared;
+        self.lane_lens[lane] += len - repeated;
         self.load += len + GAP_LOAD;
         self.gaps.push(Gap {
             draft_at: draft.at as u32,
             text_at: text_at as u16,
-            limit: select_unpredictable(is_shared, u16::MAX, len as u16 + 1),
+            limit: select_unpredictable(repeats_question, u16::MAX, len as u16 + 1),
             lane: lane as u8,
-            entry: entry as u8,
+            to,
         });
         draft.at
     }
@@ -168,7 +195,11 @@ impl Names {
                 out.u8(VERBATIM);
                 out.slice(&text[gap.text_at.into()..][..usize::from(gap.limit) - 1]);
             }
-            self.growth[usize::from(gap.entry)] += (out.at - start) as u32;
+            let (entry, end) = (&mut self.entries[usize::from(gap.to.entry)], out.at as u32);
+            entry.growth += end - start as u32;
+            if let Some(piece) = gap.to.piece {
+                entry.spans.push(Span { piece, start: start as u32 - u32::from(gap.to.lead), end });
+            }
         }
         out.copy(draft, drafted..len);
         let whole_len = out.at;
@@ -185,12 +216,6 @@ impl Names {
     #[inline]
     pub fn whole(&self) -> &Buffer {
         &self.whole
-    }
-
-    /// Ask once for each entry, after its last splice.
-    #[inline]
-    pub fn take_growth(&mut self, entry: usize) -> usize {
-        std::mem::take(&mut self.growth[entry]) as usize
     }
 
     /// A lane that ends early goes on over old text, whose codes nobody reads.
@@ -257,9 +282,14 @@ fn half_chunk(window: &Window, at: usize) -> i8x32 {
 /// whether there was one.
 #[inline]
 fn write_codes(choices: [u16; GROUP], first_inner: usize, out: &mut Writer<'_>) -> (usize, bool) {
+    const POSITIONS: i16x16 =
+        i16x16::from_array([0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15]);
     let codes = cast::<_, u32x8>(choices) >> 4_u32 & u32x8::splat(0x0FFF_0FFF);
     let ends = i16x16::splat(first_inner as i16).simd_gt(cast::<_, i16x16>(codes)).to_bitmask();
     let count = (ends | 1 << (GROUP - 1)).trailing_zeros() as usize + 1;
+    // Equal names must give equal bytes, so nothing may be left in the last half byte.
+    let kept = i16x16::splat(count as i16).simd_gt(POSITIONS);
+    let codes = codes & cast::<_, u32x8>(kept);
     let twos: u64x4 = cast(codes & u32x8::splat(0xFFF) | (codes >> 16_u32) << 12_u32);
     let fours = twos & u64x4::splat(0xFF_FFFF) | (twos >> 32_u32) << 24_u32;
     for (index, four) in fours.to_array().into_iter().enumerate() {

@@ -4,6 +4,7 @@ use super::bytes::CAPACITY;
 use super::names::MAX_ENTRIES;
 use super::records::{Draft, NameSource};
 use super::{Buffer, Writer, buffer};
+use crate::piece::Body;
 
 /// [`draft`](Self::draft) each entry, then [`finish`](Self::finish) them all.
 pub struct Packer {
@@ -95,7 +96,7 @@ impl Packer {
     /// Has `write` make an entry from `len` bytes.
     #[inline]
     pub fn draft(&mut self, len: usize, write: impl FnOnce(&mut Draft<'_>)) -> EntryId {
-        self.source.entry = self.count;
+        self.source.start_entry(self.count);
         let out = Writer::new(&mut self.drafts, self.drafts_len);
         self.source.names.make_room(&out);
         let mut draft = Draft { out, source: &mut self.source };
@@ -113,17 +114,26 @@ impl Packer {
         if self.finished < self.count {
             self.source.names.splice(&self.drafts, self.drafts_len);
             for entry in std::mem::replace(&mut self.finished, self.count)..self.count {
-                self.growth += self.source.names.take_growth(entry);
+                let spliced = &mut self.source.names.entries[entry];
+                self.growth += spliced.growth as usize;
+                let start = self.ends[entry] as u32;
+                for span in &mut spliced.spans {
+                    (span.start, span.end) = (span.start - start, span.end - start);
+                }
                 self.ends[entry + 1] += self.growth;
             }
         }
     }
 
     #[inline]
-    pub fn body(&self, entry: EntryId) -> &[u8] {
-        let entry = entry.index();
+    pub fn body(&self, entry: EntryId) -> Body<'_> {
+        let (entry, names) = (entry.index(), &self.source.names);
         assert!(entry < self.finished);
-        &self.source.names.whole()[self.ends[entry]..self.ends[entry + 1]]
+        let spliced = &names.entries[entry];
+        Body {
+            bytes: &names.whole()[self.ends[entry]..self.ends[entry + 1]],
+            spans: if spliced.lacks_a_span { &[] } else { &spliced.spans },
+        }
     }
 
     #[inline]

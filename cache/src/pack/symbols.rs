@@ -127,7 +127,7 @@ impl Symbols {
         std::iter::from_fn(next).collect()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn unpack(&self, packed: &mut Reader<'_>, out: &mut Writer<'_>) {
         if let &[marker @ AS_QUESTION..=VERBATIM, next, ref rest @ ..] = packed.0 {
             packed.0 = rest;
@@ -157,7 +157,7 @@ impl Symbols {
     }
 
     /// Whether two entries go on with the same question name. A name has only one packed form.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn is_same_name(&self, mut ours: Reader<'_>, mut theirs: Reader<'_>) -> bool {
         if let [VERBATIM, name @ ..] = ours.0 {
             return theirs.0.starts_with(&ours.0[..=spelled_len(name)]);

@@ -1,11 +1,47 @@
 //! Turns runs back into records, each byte at its old offset.
 
-use pith_protocol::dns::{CLASS_IN, Layout, Record, Section, rtype};
+use pith_protocol::dns::{CLASS_IN, Layout, POINTER, Record, Section, rtype};
 
 use super::{
-    COMMON_OPTS, HAS_OWNER, HAS_TTL, MAX_RUN, QUESTION_POINTER, Reader, Symbols, Writer, control,
-    kind, pointer_to,
+    COMMON_OPTS, HAS_OWNER, HAS_SHORT_OWNER, HAS_TTL, KIND_SHIFT, MAX_RUN, QUESTION_POINTER,
+    Reader, Symbols, Writer, control, kind, pointer_to, soa,
 };
+
+/// What is left to unpack of an entry. A piece that is not shared is empty, and lies in `own`.
+#[derive(Clone, Copy)]
+pub struct Packed<'a> {
+    pub own: Reader<'a>,
+    pub shared_names: Reader<'a>,
+    pub shared_soa: Reader<'a>,
+}
+
+impl Packed<'_> {
+    /// Unpacks the question's name, or the next CNAME target.
+    #[inline(always)]
+    pub fn chain_name(&mut self, symbols: &Symbols, out: &mut Writer<'_>) {
+        let is_own = self.shared_names.0.is_empty();
+        let mut from = if is_own { self.own } else { self.shared_names };
+        symbols.unpack(&mut from, out);
+        (self.own, self.shared_names) =
+            if is_own { (from, self.shared_names) } else { (self.own, from) };
+    }
+
+    /// `zone_at` is where the record's owner is spelled.
+    #[inline(always)]
+    fn soa_data(&mut self, symbols: &Symbols, zone_at: u8, out: &mut Writer<'_>) {
+        let is_own = self.shared_soa.0.is_empty();
+        let mut from = if is_own { self.own } else { self.shared_soa };
+        let numbers = soa::unpack_numbers(&mut from);
+        for _ in 0..2 {
+            let start = out.at;
+            symbols.unpack(&mut from, out);
+            soa::shift_pointer(out.since_mut(start), zone_at);
+        }
+        out.array(numbers);
+        (self.own, self.shared_soa) =
+            if is_own { (from, self.shared_soa) } else { (self.own, from) };
+    }
+}
 
 /// The TTLs to write.
 #[derive(Clone, Copy)]
@@ -29,10 +65,10 @@ impl Ttls {
 
 /// Appends the records to a message whose question `out` has just written. Returns how many each
 /// section has, and the extra bytes that were packed after them.
-#[inline]
+#[inline(always)]
 pub fn unpack_records<'a>(
     symbols: &Symbols,
-    mut packed: Reader<'a>,
+    mut packed: Packed<'a>,
     qtype: u16,
     ttls: Ttls,
     out: &mut Writer<'_>,
@@ -40,13 +76,13 @@ pub fn unpack_records<'a>(
     // Three counts in one register, the first section's lowest.
     let (mut counts, mut one_record) = (0_u64, 1_u64);
     let (mut class, mut owner, mut excess) = (CLASS_IN, QUESTION_POINTER, 0);
-    while !packed.0.is_empty() {
-        let first_byte = packed.u8();
+    while !packed.own.0.is_empty() {
+        let first_byte = packed.own.u8();
         if first_byte >= control::EXTRA {
             match first_byte {
                 control::EXTRA => break,
                 control::NEXT_SECTION => one_record <<= 16,
-                control::CLASS => class = packed.u16(),
+                control::CLASS => class = packed.own.u16(),
                 opt => {
                     out.array(COMMON_OPTS[usize::from(opt - control::OPT)]);
                     one_record = 1 << (16 * Section::Additional as u32);
@@ -56,18 +92,24 @@ pub fn unpack_records<'a>(
             continue;
         }
 
-        let count = usize::from(first_byte) % MAX_RUN + 1;
+        let (kind, mut count) = (first_byte >> KIND_SHIFT, usize::from(first_byte) % MAX_RUN + 1);
+        if kind == kind::SOA {
+            (count, one_record) = (1, 1 << (16 * Section::Authority as u32));
+        }
         counts += one_record * count as u64;
         if first_byte & HAS_OWNER == 0 {
             out.array(owner);
+        } else if kind == kind::SOA && first_byte & HAS_SHORT_OWNER != 0 {
+            owner = [POINTER, packed.own.u8()];
+            out.array(owner);
         } else {
             let start = out.at;
-            symbols.unpack(&mut packed, out);
+            symbols.unpack(&mut packed.own, out);
             owner = pointer_to(out.since(start), start);
         }
         let mut ttl = ttls.base;
         if first_byte & HAS_TTL != 0 {
-            excess = Some(packed.varint()).filter(|&new| new != 0).unwrap_or(excess);
+            excess = Some(packed.own.varint()).filter(|&new| new != 0).unwrap_or(excess);
             ttl = ttl.wrapping_add(excess * u32::from(ttls.is_fresh));
         }
         let fixed = |rtype: u16| {
@@ -75,51 +117,64 @@ pub fn unpack_records<'a>(
         };
 
         // Each record is written with the next one's owner, and the last owner is taken back.
-        let kind = first_byte >> 5;
-        if kind == kind::A {
-            for &address in packed.slice(4 * count).as_chunks::<4>().0 {
-                out.array(fixed(rtype::A));
-                out.u16(4);
-                out.array(address);
-                out.array(owner);
-            }
+        let are_neighbours = kind == kind::NEIGHBOURS;
+        if (kind == kind::A) | (are_neighbours & (qtype == rtype::A)) {
+            addresses::<2>(&mut packed.own, count, are_neighbours, fixed(rtype::A), owner, out);
         } else if kind == kind::CNAME {
             for _ in 0..count {
                 out.prefix(fixed(rtype::CNAME), Record::FIXED_LEN);
                 let start = out.at;
-                symbols.unpack(&mut packed, out);
+                packed.chain_name(symbols, out);
                 out.patch(start - 2, ((out.at - start) as u16).to_be_bytes());
                 owner = pointer_to(out.since(start), start);
                 out.array(owner);
             }
-        } else if kind == kind::AAAA {
-            for &address in packed.slice(16 * count).as_chunks::<16>().0 {
-                out.array(fixed(rtype::AAAA));
-                out.u16(16);
-                out.array(address);
-                out.array(owner);
-            }
+        } else if (kind == kind::AAAA) | are_neighbours {
+            addresses::<8>(&mut packed.own, count, are_neighbours, fixed(rtype::AAAA), owner, out);
         } else {
             let rtype = match kind {
                 kind::SOA => rtype::SOA,
-                kind::NS => rtype::NS,
                 kind::ASKED => qtype,
-                _ => packed.varint() as u16,
+                _ => packed.own.varint() as u16,
             };
             for _ in 0..count {
                 out.prefix(fixed(rtype), Record::FIXED_LEN);
                 let start = out.at;
-                other_data(symbols, rtype, class, &mut packed, out);
+                match kind {
+                    kind::SOA => packed.soa_data(symbols, owner[1], out),
+                    _ => other_data(symbols, rtype, class, &mut packed.own, out),
+                }
                 out.patch(start - 2, ((out.at - start) as u16).to_be_bytes());
                 out.array(owner);
             }
         }
         out.at -= owner.len();
     }
-    ([0, 16, 32].map(|shift| (counts >> shift) as u16), packed.0)
+    ([0, 16, 32].map(|shift| (counts >> shift) as u16), packed.own.0)
 }
 
-#[inline]
+/// Writes a run of addresses of two `HALF`s, each after its type, class and TTL.
+#[inline(always)]
+fn addresses<const HALF: usize>(
+    packed: &mut Reader<'_>,
+    count: usize,
+    are_neighbours: bool,
+    fixed: [u8; 8],
+    owner: [u8; 2],
+    out: &mut Writer<'_>,
+) {
+    let step = 2 - usize::from(are_neighbours);
+    let halves = packed.slice(HALF * (2 + step * (count - 1))).as_chunks::<HALF>().0;
+    for index in 0..count {
+        out.array(fixed);
+        out.u16(2 * HALF as u16);
+        out.array(halves[index * 2 * (step - 1)]);
+        out.array(halves[index * step + 1]);
+        out.array(owner);
+    }
+}
+
+#[inline(always)]
 fn other_data(
     symbols: &Symbols,
     rtype: u16,
@@ -133,10 +188,6 @@ fn other_data(
     }
     for _ in 0..layout.names {
         symbols.unpack(packed, out);
-    }
-    if rtype == rtype::SOA {
-        out.u32(packed.u32());
-        return (0..4).for_each(|_| out.u32(packed.varint()));
     }
     let len = layout.suffix.unwrap_or_else(|| packed.varint() as usize);
     out.slice(packed.slice(len));

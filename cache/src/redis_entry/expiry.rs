@@ -6,7 +6,8 @@
 //! the key's, and the trailer's takes the last four bytes of the body.
 
 use super::key::Form;
-use crate::store::{Entry, Meta, NEVER, Times};
+use crate::piece::Body;
+use crate::store::{Meta, NEVER, Times};
 
 /// The expiry class of an entry whose deadline is the key's.
 const KEY_DEADLINE: u8 = 0;
@@ -15,29 +16,29 @@ const KEPT_FOR: [u32; 4] = [0, NEVER, 86_400, 0];
 
 /// The body and deadline to store for a newly packed entry.
 #[inline]
-pub fn stored_form(packed: &[u8], expires_at: Option<u32>, hits: u8) -> (&[u8], Meta) {
+pub fn stored_form(packed: Body<'_>, expires_at: Option<u32>, hits: u8) -> (Body<'_>, Meta) {
     let key_deadline = expires_at.map_or(NEVER, |second| second.min(NEVER - 1));
-    if let Some((body, deadline)) = split_trailer_expiry(packed)
+    if let Some((bytes, deadline)) = split_trailer_expiry(packed.bytes)
         && let Some(expiry_class) = (1..4).find(|&class| gone_at(deadline, class) == key_deadline)
     {
-        return (body, Meta { deadline, hits, expiry_class });
+        return (Body { bytes, ..packed }, Meta { deadline, hits, expiry_class });
     }
     (packed, Meta { deadline: key_deadline, hits, expiry_class: KEY_DEADLINE })
 }
 
 /// The body without the trailer's expiry, and that expiry, which is never if there is no trailer.
 #[inline]
-pub fn take_trailer_expiry<'a>(entry: Entry<'a>) -> (&'a [u8], u32) {
-    match entry.meta.expiry_class {
-        KEY_DEADLINE => split_trailer_expiry(entry.body).unwrap_or((entry.body, NEVER)),
-        _ => (entry.body, entry.meta.deadline),
+pub fn take_trailer_expiry(body: &[u8], meta: Meta) -> (&[u8], u32) {
+    match meta.expiry_class {
+        KEY_DEADLINE => split_trailer_expiry(body).unwrap_or((body, NEVER)),
+        _ => (body, meta.deadline),
     }
 }
 
 #[inline]
-pub fn times_of(entry: Entry<'_>) -> Times {
-    let gone_at = gone_at(entry.meta.deadline, entry.meta.expiry_class);
-    Times { stale_at: take_trailer_expiry(entry).1.min(gone_at), gone_at }
+pub fn times_of(body: &[u8], meta: Meta) -> Times {
+    let gone_at = gone_at(meta.deadline, meta.expiry_class);
+    Times { stale_at: take_trailer_expiry(body, meta).1.min(gone_at), gone_at }
 }
 
 /// The second at which the key expires, if it does.

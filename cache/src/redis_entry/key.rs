@@ -7,10 +7,6 @@
 //! +---+--------+------+----------+-----------------------------------------------+
 //! ```
 
-use std::hash::BuildHasher;
-
-use pith_protocol::route::Route;
-
 use super::unbound::{Digest, from_upper_hex};
 use crate::entry_kind::REDIS_BIT;
 use crate::pack::{Reader, Writer};
@@ -40,18 +36,6 @@ impl<'a> RedisKey<'a> {
     pub fn new(database: u8, bytes: &'a [u8]) -> Self {
         assert!(usize::from(database) < DATABASES);
         Self { database, bytes, digest: bytes.try_into().ok().and_then(from_upper_hex) }
-    }
-
-    /// Which of `shards` shards holds the key. It is not the same from one version to the next.
-    #[inline]
-    pub fn shard(&self, shards: usize) -> usize {
-        Route(foldhash::quality::FixedState::default().hash_one(self.compact())).shard(shards)
-    }
-
-    /// The key as it was given.
-    #[inline]
-    pub fn as_bytes(&self) -> &'a [u8] {
-        self.bytes
     }
 
     #[inline]
@@ -91,7 +75,7 @@ impl Form {
 }
 
 /// A key as it is hashed and stored: hex digits have become bytes.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct CompactKey<'a> {
     /// The entry's first byte, without the form.
     pub tag: u8,

@@ -5,7 +5,7 @@ use pith_protocol::dns::{Name, Question};
 use super::key::{CompactKey, Form, RedisKey};
 use super::unbound::{Digest, key_digest, to_upper_hex};
 use super::value::MessageFields;
-use crate::entry_kind::is_redis;
+use crate::entry_kind::{is_redis, packed_question};
 use crate::hashing::KeyHasher;
 use crate::pack::{self, Buffer, Reader, Symbols, Ticket, Writer};
 use crate::store::{Entry, Probe};
@@ -34,11 +34,7 @@ impl RedisKeys {
         Self { hasher, symbols, unbound_secret, name, digest: Digest::default() }
     }
 
-    pub fn duplicate(&self) -> Self {
-        Self::new(self.hasher.clone(), self.unbound_secret)
-    }
-
-    #[inline]
+    #[inline(always)]
     pub fn prepare<'a>(&self, key: &'a RedisKey<'_>) -> PreparedRedisKey<'a> {
         let key = key.compact();
         let probe = Probe::new(self.hasher.hash(key.bytes, key.tag.into()));
@@ -48,6 +44,25 @@ impl RedisKeys {
     #[inline]
     pub fn is_entry_of(&mut self, entry: Entry<'_>, key: &PreparedRedisKey<'_>) -> bool {
         is_redis(entry.body) && self.read(entry) == key.key
+    }
+
+    /// As [`is_entry_of`](Self::is_entry_of), when `new` is the key's newly packed body. Two derived
+    /// keys are the same if their questions are, which is quicker to see.
+    #[inline]
+    pub fn is_replaced_by(
+        &mut self,
+        entry: Entry<'_>,
+        key: &PreparedRedisKey<'_>,
+        new: &[u8],
+    ) -> bool {
+        let has_same_question = || {
+            let (mut ours, mut theirs) = (Reader(&new[1..]), Reader(&entry.body[1..]));
+            let [a, b] = [&mut ours, &mut theirs].map(|packed| MessageFields::read(packed, true));
+            (a.qtype, a.qclass) == (b.qtype, b.qclass)
+                && self.symbols.is_same_name(ours, packed_question(entry, theirs))
+        };
+        (new[0] == entry.body[0] && Form::of(new) == Form::WithDerivedKey && has_same_question())
+            || self.is_entry_of(entry, key)
     }
 
     /// The hash that an entry was stored under.
@@ -77,7 +92,7 @@ impl RedisKeys {
         }
         let MessageFields { qtype, qclass, .. } = MessageFields::read(&mut packed, true);
         let mut name = Writer::new(&mut self.name, 0);
-        self.symbols.unpack(&mut packed, &mut name);
+        self.symbols.unpack(&mut packed_question(entry, packed), &mut name);
         let name = Name::new(name.finish()).expect("it was a name when it was packed");
         self.digest = key_digest(Question { name, qtype, qclass }, self.unbound_secret);
         CompactKey { bytes: &self.digest, ..key }

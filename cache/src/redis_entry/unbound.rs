@@ -4,6 +4,7 @@
 //! message's question and of Unbound's `secret-seed` setting.
 
 use pith_protocol::dns::Question;
+use sha2::block_api::compress256;
 use sha2::{Digest as _, Sha256};
 
 /// Unbound's `secret-seed`, unless its configuration sets another.
@@ -11,14 +12,30 @@ pub const DEFAULT_UNBOUND_SECRET: &[u8] = b"default";
 
 pub type Digest = [u8; 32];
 
+/// FIPS 180-4, section 5.3.3.
+const SHA256_START: [u32; 8] = [
+    0x6A09E667, 0xBB67AE85, 0x3C6EF372, 0xA54FF53A, 0x510E527F, 0x9B05688C, 0x1F83D9AB, 0x5BE0CD19,
+];
+
 /// The key under which Unbound stores the answer to a question.
 #[inline]
 pub fn key_digest(question: Question<'_>, secret: &[u8]) -> Digest {
-    let mut sha = Sha256::new();
-    question.name.with_lowercase(|name| sha.update(name));
-    sha.update((u32::from(question.qtype) << 16 | u32::from(question.qclass)).to_be_bytes());
-    sha.update(secret);
-    sha.finalize().into()
+    let name = question.name.as_bytes();
+    let fixed = (u32::from(question.qtype) << 16 | u32::from(question.qclass)).to_be_bytes();
+    let (mut block, len) = ([0; 64], name.len() + fixed.len() + secret.len());
+    if len >= block.len() - size_of::<u64>() || question.name.may_have_uppercase() {
+        let sha = question.name.with_lowercase(|name| Sha256::new_with_prefix(name));
+        return sha.chain_update(fixed).chain_update(secret).finalize().into();
+    }
+    // Every hit computes this, and padding one block by hand is much quicker (FIPS 180-4, 5.1.1).
+    block[..name.len()].copy_from_slice(name);
+    block[name.len()..][..fixed.len()].copy_from_slice(&fixed);
+    block[name.len() + fixed.len()..len].copy_from_slice(secret);
+    block[len] = 0x80;
+    block[56..].copy_from_slice(&(8 * len as u64).to_be_bytes());
+    let mut state = SHA256_START;
+    compress256(&mut state, &[block]);
+    bytemuck::cast(state.map(u32::to_be_bytes))
 }
 
 /// The end of a value: when it was stored and when it expires, as two big-endian u64s.

@@ -13,6 +13,7 @@ use pith_protocol::dns::{CLASS_IN, Flags, Header, Message, rcode, rtype};
 use super::expiry::take_trailer_expiry;
 use super::key::{CompactKey, Form};
 use super::unbound::Trailer;
+use crate::entry_kind;
 use crate::pack::{self, Buffer, Reader, Symbols, Ttls, Writer, qtype, unpack_records};
 use crate::store::Entry;
 
@@ -80,7 +81,7 @@ impl MessageFields {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn read(packed: &mut Reader<'_>, has_trailer: bool) -> Self {
         let lifetime = has_trailer.then(|| packed.varint());
         let present = packed.u8();
@@ -114,7 +115,8 @@ impl ValueUnpacker {
     }
 
     pub fn unpack(&mut self, entry: Entry<'_>) {
-        let (form, (body, expires_at)) = (Form::of(entry.body), take_trailer_expiry(entry));
+        let (form, (body, expires_at)) =
+            (Form::of(entry.body), take_trailer_expiry(entry.body, entry.meta));
         let mut packed = Reader(body);
         CompactKey::read(&mut packed);
         if form == Form::Opaque {
@@ -124,7 +126,8 @@ impl ValueUnpacker {
         let MessageFields { lifetime, id, flags, qtype, qclass, base_ttl } =
             MessageFields::read(&mut packed, form.has_trailer());
         let mut out = Writer::new(&mut self.value, Header::LEN);
-        self.symbols.unpack(&mut packed, &mut out);
+        let mut packed = entry_kind::packed(entry, packed);
+        packed.chain_name(self.symbols, &mut out);
         out.u32(u32::from(qtype) << 16 | u32::from(qclass));
         let (records, tail) =
             unpack_records(self.symbols, packed, qtype, Ttls::fresh(base_ttl), &mut out);

@@ -24,7 +24,7 @@ impl Shard {
     }
 
     /// Hashes a key, and starts loading its part of the index.
-    #[inline]
+    #[inline(always)]
     pub fn prepare<'a>(&self, key: &'a Key<'a>) -> Prepared<'a> {
         let prepared = self.answers.finder.keys.prepare(key);
         self.store.prefetch_bucket(prepared.probe);
@@ -97,7 +97,7 @@ impl Shard {
     /// for the same askers. Once the shard is full, it takes only popular ones.
     pub fn restore_answer(
         &mut self,
-        mut key: Prepared<'_>,
+        key: Prepared<'_>,
         response: &[u8],
         as_of: u32,
         hits: u8,
@@ -114,7 +114,7 @@ impl Shard {
             return Restored::Refused;
         };
         let answer = NewAnswer::new(packer.body(packed.entry), as_of, packed.lifetime, hits);
-        if !answer.is_wanted(store, finder, &mut key, now) {
+        if !answer.is_wanted(store, finder, &key, now) {
             return Restored::Outdated;
         }
         writer.store(store, finder, &key, answer, now);
@@ -174,8 +174,8 @@ impl Shard {
         } else {
             self.counts.native.misses += 1;
             match found {
-                Some(_) => self.store.misses.count_expired(finder.hashes_serving(&key)),
-                None => self.store.misses.count_absent(finder.hashes_serving(&key), now),
+                Some(_) => self.store.misses.count_expired(|| finder.hashes_serving(&key)),
+                None => self.store.misses.count_absent(|| finder.hashes_serving(&key), now),
             }
         }
 
@@ -193,12 +193,16 @@ impl Shard {
     }
 
     /// Returns the entry that serves the key, if there is one, and whether it was rendered.
+    #[inline]
     fn render_any_hit(
         &mut self,
         key: &Prepared<'_>,
         allow_stale: bool,
         now: u32,
     ) -> (Option<Meta>, bool) {
+        if self.answers.finder.is_surely_absent(&self.store, key) {
+            return (None, false);
+        }
         self.remove_purged_answers(key, now);
         let Answers { finder, renderer, .. } = &mut self.answers;
         let Some(found) = finder.serving(&self.store, key, now) else { return (None, false) };

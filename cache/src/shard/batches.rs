@@ -12,7 +12,7 @@ use crate::store::Probe;
 
 /// How many keys are in flight. More would push the first out of the L1 cache.
 const BATCH: usize = 32;
-/// How many turns before its own the rest of a large entry starts to load.
+/// How many turns before its own the rest of an entry, and what it shares, start to load.
 const LOOKAHEAD: usize = 4;
 
 impl Shard {
@@ -101,7 +101,7 @@ impl Shard {
             }
             keys.iter_mut().for_each(|key| self.store.prefetch_entry(probe_of(key)));
             self.packer.finish();
-            let looks_ahead = self.store.has_large_entries();
+            let looks_ahead = self.store.has_much_to_prefetch();
             for (turn, item) in batch.iter().enumerate() {
                 if looks_ahead && let Some(later) = keys.get_mut(turn + LOOKAHEAD) {
                     self.store.prefetch_rest(probe_of(later));

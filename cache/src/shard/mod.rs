@@ -2,13 +2,11 @@
 
 mod answer_calls;
 mod batches;
-mod old_names;
 mod redis_calls;
 mod scans;
 
 use pith_protocol::dns::Parser;
 
-pub use self::old_names::*;
 pub use self::redis_calls::RedisHit;
 pub use self::scans::{StoredEntry, Verdict};
 use crate::answer::{AnswerKeys, AnswerWriter, Encoder, Finder, Renderer};
@@ -89,7 +87,7 @@ impl Shard {
         // A thousandth goes to the lists of pages and segments.
         let budget = memory - memory / 1024 - leases.max_bytes() - SCRATCH_BYTES;
         Ok(Self {
-            store: Store::new(budget, BothKinds::new(&config)),
+            store: Store::new(budget, hasher.clone(), BothKinds::new(&config)),
             answers: Answers {
                 finder: Finder::new(AnswerKeys::new(hasher.clone()), config.stale_for),
                 renderer: Renderer::new(),
@@ -151,9 +149,11 @@ impl Shard {
     /// [`end_restore`](Self::end_restore), what is deleted is not restored.
     pub fn begin_restore(&mut self) {
         self.restore_filter.begin();
+        self.store.set_restoring(true);
     }
 
     pub fn end_restore(&mut self) {
         self.restore_filter.end();
+        self.store.set_restoring(false);
     }
 }

@@ -18,7 +18,7 @@ pub struct RedisHit<'a> {
 
 impl Shard {
     /// Hashes a Redis key, and starts loading its part of the index.
-    #[inline]
+    #[inline(always)]
     pub fn prepare_redis<'a>(&self, key: &'a RedisKey<'_>) -> PreparedRedisKey<'a> {
         let prepared = self.redis.keys.prepare(key);
         self.store.prefetch_bucket(prepared.probe);
@@ -27,13 +27,13 @@ impl Shard {
 
     /// It counts as a stale hit if the value is past the expiry in Unbound's trailer.
     pub fn redis_get(&mut self, key: PreparedRedisKey<'_>, now: u32) -> Option<RedisHit<'_>> {
-        let (now, hash) = (self.clock.advance(now), [key.probe.hash].into_iter());
+        let (now, hash) = (self.clock.advance(now), || [key.probe.hash]);
         let Some(place) = self.find_redis(&key, now) else {
             self.counts.redis.misses += 1;
             self.store.misses.count_absent(hash, now);
             return None;
         };
-        let times = redis_entry::times_of(self.store.entry(place));
+        let times = self.store.times(place);
         if times.gone_at <= now {
             self.counts.redis.misses += 1;
             self.store.misses.count_expired(hash);
@@ -148,7 +148,7 @@ impl Shard {
     }
 
     /// The key's entry, which may have expired.
-    #[inline]
+    #[inline(always)]
     fn find_redis(&mut self, key: &PreparedRedisKey<'_>, now: u32) -> Option<Place> {
         let keys = &mut self.redis.keys;
         let (place, ()) =
@@ -159,7 +159,7 @@ impl Shard {
     fn find_live_redis(&mut self, key: &PreparedRedisKey<'_>, now: u32) -> Option<Place> {
         let now = self.clock.advance(now);
         let place = self.find_redis(key, now)?;
-        (redis_entry::times_of(self.store.entry(place)).gone_at > now).then_some(place)
+        (self.store.times(place).gone_at > now).then_some(place)
     }
 
     #[inline]
@@ -187,7 +187,9 @@ impl Shard {
         now: u32,
     ) {
         let (body, meta) = redis_entry::stored_form(self.packer.body(entry), expires_at, hits);
-        self.store.put(key.probe, body, meta, now, |old| self.redis.keys.is_entry_of(old, key));
+        self.store.put(key.probe, body, meta, now, |old| {
+            self.redis.keys.is_replaced_by(old, key, body.bytes)
+        });
     }
 
     #[inline]

@@ -5,7 +5,7 @@
 //! so names that are asked once cannot push anything out of it.
 
 use super::log::{PROBATION_QUEUES, Queue, Waste};
-use super::{Contents, Meta, NEVER, Place, Store};
+use super::{Contents, Entry, LogEntry, Meta, NEVER, Place, Store};
 
 /// A page for the entry being stored, one for the index, and two for entries that move.
 const RESERVE: usize = 4;
@@ -82,9 +82,21 @@ impl<C: Contents> Store<C> {
         self.pool.available() > LOW || hits > u8::from(self.is_main_full())
     }
 
+    /// Whether eviction is still some way off. Until then, it does not matter where an entry lies.
+    #[inline]
+    pub(super) fn has_memory_to_spare(&self) -> bool {
+        self.pool.available() > LOW + self.log.segment_count() / 16 + 2
+    }
+
+    /// Whether shared pieces can take a page. An entry's pieces never need two.
+    #[inline]
+    pub(super) fn has_spare_pages(&self) -> bool {
+        self.pool.available() > RESERVE
+    }
+
     /// Removes an entry if it is past its time, and returns whether it was.
     pub fn remove_if_gone(&mut self, place: Place, now: u32) -> bool {
-        let times = self.contents.times(self.entry(place));
+        let times = self.times(place);
         if times.gone_at <= now {
             let hash = self.hash_of(place);
             self.misses.note_departure(hash, times.stale_at, now);
@@ -96,7 +108,7 @@ impl<C: Contents> Store<C> {
     }
 
     /// Does the share of the upkeep that a write of `size` bytes owes, and refills the reserve.
-    #[inline]
+    #[inline(always)]
     pub(super) fn make_room(&mut self, size: usize, now: u32) {
         if self.pool.available() < LOW
             || self.log.wasteful(Waste::Much).is_some()
@@ -123,7 +135,7 @@ impl<C: Contents> Store<C> {
             let pass = self
                 .reclaimer
                 .pass
-                .or_else(|| self.start_freeing(Waste::Some, now))
+                .or_else(|| self.start_freeing(Waste::Little, now))
                 .or_else(|| self.start_expiry(now));
             pass.map(|pass| self.advance(pass, now)).is_some()
         })
@@ -149,7 +161,9 @@ impl<C: Contents> Store<C> {
     /// While there is memory to spare, only a segment with `waste` is worth the work.
     fn start_freeing(&mut self, waste: Waste, now: u32) -> Option<Pass> {
         let is_low = self.pool.available() < LOW;
-        let (job, id) = match self.log.wasteful(if is_low { Waste::Some } else { waste }) {
+        // Near the limit, evicting frees memory with less work than moving nearly all of a segment.
+        let waste = if self.has_memory_to_spare() { waste } else { Waste::Some };
+        let (job, id) = match self.log.wasteful(waste) {
             Some(id) => (Job::Compact, id),
             None if is_low => self.choose_victim(now)?,
             None => return None,
@@ -220,7 +234,7 @@ impl<C: Contents> Store<C> {
         let (mut len, mut gone_at) = (0, NEVER);
         while len < GROUP && self.log.segment(pass.id).live > 0 {
             let Some((place, entry)) = self.log.next_entry(pass.id, &mut pass.at) else { break };
-            let times = self.contents.times(entry);
+            let times = self.contents.times(entry.body, entry.meta);
             let fate = match times.gone_at <= now {
                 true => Fate::Expired,
                 false => pass.job.fate(queue, entry.meta.hits, times.stale_at <= now),
@@ -229,7 +243,7 @@ impl<C: Contents> Store<C> {
             if let Fate::Stays { .. } = fate {
                 gone_at = gone_at.min(times.gone_at);
             } else {
-                hash = self.contents.hash(entry);
+                hash = self.contents.hash(Entry::new(entry, &self.shared.cells));
                 self.index.prefetch(hash);
                 self.ghosts.prefetch(hash);
             }
@@ -276,11 +290,12 @@ impl<C: Contents> Store<C> {
 
     fn move_entry(&mut self, old: Place, hash: u64, hits: u8, queue: Queue, now: u32) {
         let entry = self.log.entry(old);
-        let meta = Meta { hits, ..entry.meta };
-        let times = self.contents.times(entry);
+        let (meta, cells) = (Meta { hits, ..entry.meta }, entry.cells);
+        let times = self.contents.times(entry.body, entry.meta);
         self.reclaimer.moving.clear();
         self.reclaimer.moving.extend_from_slice(entry.body);
-        let new = self.log.append(queue, &self.reclaimer.moving, meta, times, now, &mut self.pool);
+        let moved = LogEntry { meta, cells, body: &self.reclaimer.moving };
+        let new = self.log.append(queue, moved, times, now, &mut self.pool);
         self.index.update(hash, old, Some(new));
     }
 }

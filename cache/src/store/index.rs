@@ -96,7 +96,7 @@ impl Index {
     }
 
     /// Offers `accept` each place that may hold the hash's key, until it takes one.
-    #[inline]
+    #[inline(always)]
     pub fn find<T>(&self, hash: u64, mut accept: impl FnMut(Place) -> Option<T>) -> Option<T> {
         let position = self.position(hash);
         let found = self.table(position).find(

@@ -2,15 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use super::entry::{self, Entry, Header, MAX_HEADER, Meta};
+use super::entry::{self, LogEntry, MAX_HEADER, Meta};
+use super::holes::{Hole, Holes};
 use super::pages::{PAGE, Page, Pool, prefetch};
 
 /// Probation is split by lifetime, so that whole segments go stale together.
 pub const PROBATION_QUEUES: usize = 4;
 const QUEUES: usize = PROBATION_QUEUES + 1;
 
-/// Short deadlines reach this far before a segment's first write, and eight days after it.
-const EPOCH_LEAD: u32 = 4 * 86_400;
+/// Short deadlines reach this far before a segment's first write, and nearly two days after it.
+const EPOCH_LEAD: u32 = 26 * 3600;
 
 /// Where an entry starts: segment and offset, in units that let 32 bits span the budget.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -56,9 +57,15 @@ pub enum Waste {
     Much,
     Some,
     Little,
+    Negligible,
 }
 
 impl Segment {
+    #[inline(always)]
+    fn read(&self, at: usize) -> (LogEntry<'_>, usize) {
+        LogEntry::read(&self.page[at..], self.epoch)
+    }
+
     #[inline]
     fn admit(&mut self, size: usize, meta: Meta, times: Times) {
         self.live += size as u32;
@@ -79,7 +86,8 @@ impl Segment {
             _ if self.live == 0 => Waste::Much,
             dead if dead > PAGE / 3 => Waste::Much,
             dead if dead > PAGE / 6 => Waste::Some,
-            _ => Waste::Little,
+            dead if dead > PAGE / 14 => Waste::Little,
+            _ => Waste::Negligible,
         }
     }
 }
@@ -91,6 +99,7 @@ pub struct Log {
     /// Full segments, oldest first.
     queues: [BTreeSet<(u64, usize)>; QUEUES],
     wasteful: BTreeSet<(Waste, usize)>,
+    holes: Holes,
     next_turn: u64,
     unit_bits: u32,
 }
@@ -103,16 +112,16 @@ impl Log {
             open: [None; QUEUES],
             queues: Default::default(),
             wasteful: BTreeSet::new(),
+            holes: Holes::default(),
             next_turn: 0,
             unit_bits: (pages as u64 * PAGE as u64).next_power_of_two().ilog2().saturating_sub(32),
         }
     }
 
-    #[inline]
-    pub fn entry(&self, place: Place) -> Entry<'_> {
+    #[inline(always)]
+    pub fn entry(&self, place: Place) -> LogEntry<'_> {
         let (id, at) = self.locate(place);
-        let segment = self.segment(id);
-        Entry::read(&segment.page[at..], segment.epoch)
+        self.segment(id).read(at).0
     }
 
     /// Starts loading the lines in which a typical entry lies.
@@ -124,25 +133,33 @@ impl Log {
         prefetch(page, at + 64);
     }
 
-    /// Starts loading the lines after those, up to a limit past which the hardware takes over.
+    /// Puts an entry in a gap, if it may and there is one, and else at the end of the queue.
     #[inline]
-    pub fn prefetch_rest(&self, place: Place) {
-        let body = self.entry(place).body;
-        (128..body.len().min(2048) + 64).step_by(64).for_each(|at| prefetch(body, at));
-    }
-
-    /// Adds an entry to the queue's open segment. Takes at most one page from the pool.
-    #[inline]
-    pub fn append(
+    pub fn add(
         &mut self,
+        may_fill_hole: bool,
         queue: Queue,
-        body: &[u8],
-        meta: Meta,
+        entry: LogEntry<'_>,
         times: Times,
         now: u32,
         pool: &mut Pool,
     ) -> Place {
-        let longest = MAX_HEADER + body.len() + (1 << self.unit_bits);
+        let filled =
+            (may_fill_hole && !self.holes.is_empty()).then(|| self.fill_hole(entry, times, now));
+        filled.flatten().unwrap_or_else(|| self.append(queue, entry, times, now, pool))
+    }
+
+    /// Adds an entry to the queue's open segment. Takes at most one page from the pool.
+    #[inline(always)]
+    pub fn append(
+        &mut self,
+        queue: Queue,
+        entry: LogEntry<'_>,
+        times: Times,
+        now: u32,
+        pool: &mut Pool,
+    ) -> Place {
+        let longest = MAX_HEADER + entry.body.len() + (1 << self.unit_bits);
         let id = match self.open[usize::from(queue.0)] {
             Some(id) if self.segment(id).used as usize + longest <= PAGE => id,
             _ => self.open_segment(queue, now, pool),
@@ -150,15 +167,13 @@ impl Log {
         let unit_bits = self.unit_bits;
         let segment = self.segment_mut(id);
         let at = segment.used as usize;
-        let header = Header::new(meta, body.len(), segment.epoch);
-        let size = header.len + body.len();
+        let size = entry.write(segment.epoch, &mut segment.page[at..]);
         let padded = padded(size, unit_bits);
-        header.write(body, &mut segment.page[at..]);
         if padded > size {
             segment.page[at + size..at + padded].fill(0);
         }
         segment.used += padded as u32;
-        segment.admit(padded, meta, times);
+        segment.admit(padded, entry.meta, times);
         // The next entries' lines, so that their writes do not wait for memory.
         prefetch(&segment.page[..], at + 512);
         self.place(id, at)
@@ -166,20 +181,19 @@ impl Log {
 
     /// Replaces an entry where it stands, if the new one fits there.
     #[inline]
-    pub fn overwrite(&mut self, place: Place, body: &[u8], meta: Meta, times: Times) -> bool {
+    pub fn overwrite(&mut self, place: Place, entry: LogEntry<'_>, times: Times) -> bool {
         let (id, at) = self.locate(place);
-        let header = Header::new(meta, body.len(), self.segment(id).epoch);
-        let size = header.len + body.len();
-        let Entry { size: old_size, meta: old, .. } = self.entry(place);
+        let size = entry.size(self.segment(id).epoch);
+        let (LogEntry { meta: old, .. }, old_size) = self.segment(id).read(at);
         if size > old_size {
             return false;
         }
         let unit_bits = self.unit_bits;
         self.change(id, |segment| {
-            header.write(body, &mut segment.page[at..]);
+            entry.write(segment.epoch, &mut segment.page[at..]);
             segment.page[at + size..at + old_size].fill(0);
             segment.dismiss(padded(old_size, unit_bits), old);
-            segment.admit(padded(size, unit_bits), meta, times);
+            segment.admit(padded(size, unit_bits), entry.meta, times);
         });
         true
     }
@@ -187,18 +201,21 @@ impl Log {
     #[inline]
     pub fn erase(&mut self, place: Place) {
         let (id, at) = self.locate(place);
-        let Entry { size, meta, .. } = self.entry(place);
+        let (LogEntry { meta, .. }, size) = self.segment(id).read(at);
         let size = padded(size, self.unit_bits);
         self.change(id, |segment| {
             segment.page[at..at + size].fill(0);
             segment.dismiss(size, meta);
         });
+        if let Some(turn) = self.segment(id).turn {
+            self.holes.add(size, Hole { segment: id as u32, at: at as u32, turn });
+        }
     }
 
     #[inline]
     pub fn set_hits(&mut self, place: Place, hits: u8) {
         let (id, at) = self.locate(place);
-        let Entry { size, meta, .. } = self.entry(place);
+        let (LogEntry { meta, .. }, size) = self.segment(id).read(at);
         let size = padded(size, self.unit_bits);
         let segment = self.segment_mut(id);
         entry::set_hits(&mut segment.page[at..], hits);
@@ -208,13 +225,14 @@ impl Log {
 
     /// The first entry of a segment that starts at `*at` or later. `*at` moves past it.
     #[inline]
-    pub fn next_entry(&self, id: usize, at: &mut usize) -> Option<(Place, Entry<'_>)> {
+    pub fn next_entry(&self, id: usize, at: &mut usize) -> Option<(Place, LogEntry<'_>)> {
         let segment = self.segment(id);
         let rest = &segment.page[*at..segment.used as usize];
         prefetch(rest, 1024);
         let start = *at + rest.iter().position(|&byte| byte != 0)?;
-        let entry = Entry::read(&segment.page[start..], segment.epoch);
-        *at = start + entry.size;
+        let (entry, size) = segment.read(start);
+        // Past its padding too, which a longer entry may take once this one has gone.
+        *at = start + padded(size, self.unit_bits);
         Some((self.place(id, start), entry))
     }
 
@@ -254,7 +272,7 @@ impl Log {
         (segment.queue, segment.turn) = (queue, Some(turn));
         let waste = segment.waste();
         self.queues[usize::from(queue.0)].insert((turn, id));
-        if waste != Waste::Little {
+        if waste != Waste::Negligible {
             self.wasteful.insert((waste, id));
         }
     }
@@ -284,7 +302,22 @@ impl Log {
         self.segments[id].as_mut().expect("the segment exists")
     }
 
-    /// Changes a segment, and files it again if its waste has grown.
+    #[inline(never)]
+    fn fill_hole(&mut self, entry: LogEntry<'_>, times: Times, now: u32) -> Option<Place> {
+        let (hole, room) = self.holes.take(entry.size(now.saturating_sub(EPOCH_LEAD)))?;
+        let (id, at) = (hole.segment as usize, hole.at as usize);
+        let segment =
+            self.segments[id].as_ref().filter(|segment| segment.turn == Some(hole.turn))?;
+        let size =
+            Some(padded(entry.size(segment.epoch), self.unit_bits)).filter(|&size| size <= room)?;
+        self.change(id, |segment| {
+            entry.write(segment.epoch, &mut segment.page[at..at + size]);
+            segment.admit(size, entry.meta, times);
+        });
+        Some(self.place(id, at))
+    }
+
+    /// Changes a segment, and files it again if its waste has changed.
     #[inline]
     fn change(&mut self, id: usize, change: impl FnOnce(&mut Segment)) {
         let segment = self.segment_mut(id);
@@ -293,7 +326,7 @@ impl Log {
         let after = segment.waste();
         if after != before && segment.turn.is_some() {
             self.wasteful.remove(&(before, id));
-            self.wasteful.insert((after, id));
+            self.wasteful.extend((after != Waste::Negligible).then_some((after, id)));
         }
     }
 

@@ -66,13 +66,17 @@ impl MissClassifier {
     }
 
     /// Counts a miss on an entry that is still held, but has expired.
-    pub fn count_expired(&mut self, hashes: impl Iterator<Item = u64>) {
+    pub fn count_expired<H: IntoIterator<Item = u64>>(&mut self, hashes: impl FnOnce() -> H) {
         self.counts.expired += 1;
         self.with_slot(hashes, |slot| slot.fingerprint |= COUNTED);
     }
 
     /// Counts a miss that an entry with any of these hashes would have saved.
-    pub fn count_absent(&mut self, hashes: impl Iterator<Item = u64>, now: u32) {
+    pub fn count_absent<H: IntoIterator<Item = u64>>(
+        &mut self,
+        hashes: impl FnOnce() -> H,
+        now: u32,
+    ) {
         let was_fresh = self.with_slot(hashes, |slot| {
             let is_fresh = slot.fresh_until > now && slot.fingerprint & COUNTED == 0;
             slot.fingerprint |= u32::from(!is_fresh) * COUNTED;
@@ -137,18 +141,20 @@ impl MissClassifier {
 
     /// Calls `visit` with the slot of the first hash that has one.
     #[inline]
-    fn with_slot<T>(
+    fn with_slot<H: IntoIterator<Item = u64>, T>(
         &mut self,
-        hashes: impl Iterator<Item = u64>,
+        hashes: impl FnOnce() -> H,
         mut visit: impl FnMut(&mut Slot) -> T,
     ) -> Option<T> {
         if self.sets.is_empty() {
             return None;
         }
-        hashes.filter(|&hash| is_sampled(hash as u32, self.thinning)).find_map(|hash| {
-            let set = &mut self.sets[set_of(hash, self.set_count)];
-            set.iter_mut().find(|slot| slot.is_for(hash)).map(&mut visit)
-        })
+        hashes().into_iter().filter(|&hash| is_sampled(hash as u32, self.thinning)).find_map(
+            |hash| {
+                let set = &mut self.sets[set_of(hash, self.set_count)];
+                set.iter_mut().find(|slot| slot.is_for(hash)).map(&mut visit)
+            },
+        )
     }
 }
 

@@ -4,22 +4,28 @@ mod bucket;
 mod entry;
 mod eviction;
 mod ghosts;
+mod holes;
 mod index;
 mod log;
 mod miss_causes;
 mod pages;
+mod shared;
 mod table;
 
 use std::ops::Range;
 
-pub use self::entry::{Entry, MAX_HITS, Meta, NEVER};
+use self::entry::{LogEntry, MAX_HITS};
+pub use self::entry::{Meta, NEVER};
 use self::eviction::Reclaimer;
 use self::ghosts::Ghosts;
 use self::index::Index;
 use self::log::{Log, Queue};
 pub use self::log::{Place, Times};
 use self::miss_causes::MissClassifier;
-use self::pages::{PAGE, Pool};
+use self::pages::{PAGE, Pool, prefetch};
+use self::shared::{CellIds, Cells, SharedPieces};
+use crate::hashing::KeyHasher;
+use crate::piece::{Body, Piece};
 use crate::statistics::MemoryUse;
 
 /// The longest body that fits in a segment, with room for any header and padding.
@@ -36,12 +42,44 @@ const SLICE_BUCKETS: usize = 1024;
 
 /// Above this mean size, entries often reach past the lines that are always prefetched.
 const LARGE_ENTRY: usize = 192;
+/// This many pages are likely to be in the CPU's cache anyway.
+const CACHED_PAGES: usize = 8;
+
+/// The most of an entry that is prefetched. The hardware takes over from there.
+const MAX_PREFETCH: usize = 2048;
+
+/// Shared pieces may take this share of the pages, after those that the log and index always need.
+const SHARED_PERCENT: usize = 45;
+const ESSENTIAL_PAGES: usize = 18;
+
+/// A stored entry.
+#[derive(Clone, Copy)]
+pub struct Entry<'a> {
+    pub meta: Meta,
+    /// Without its shared pieces.
+    pub body: &'a [u8],
+    cell_ids: CellIds,
+    cells: &'a Cells,
+}
+
+impl<'a> Entry<'a> {
+    #[inline]
+    fn new(LogEntry { meta, cells: cell_ids, body }: LogEntry<'a>, cells: &'a Cells) -> Self {
+        Self { meta, body, cell_ids, cells }
+    }
+
+    /// Empty if the piece is not shared.
+    #[inline]
+    pub fn shared(&self, piece: Piece) -> &'a [u8] {
+        self.cell_ids[piece as usize].map_or(&[], |id| self.cells.get(id))
+    }
+}
 
 /// What the store needs to know about the entries in it.
 pub trait Contents {
     /// The hash that the entry was stored under.
     fn hash(&mut self, entry: Entry<'_>) -> u64;
-    fn times(&self, entry: Entry<'_>) -> Times;
+    fn times(&self, body: &[u8], meta: Meta) -> Times;
     /// Notes that a key has come (1) or gone (-1).
     fn count(&mut self, body: &[u8], change: isize);
 }
@@ -50,6 +88,7 @@ pub struct Store<C> {
     contents: C,
     index: Index,
     log: Log,
+    shared: SharedPieces,
     ghosts: Ghosts,
     pub misses: MissClassifier,
     pool: Pool,
@@ -73,15 +112,20 @@ impl Probe {
 }
 
 impl<C: Contents> Store<C> {
-    pub fn new(budget: usize, contents: C) -> Self {
+    pub fn new(budget: usize, hasher: KeyHasher, contents: C) -> Self {
         let sample_bytes = (budget / 256).clamp(64 << 10, 512 << 10);
-        let pages = (budget - budget / 48 - sample_bytes) / PAGE;
+        let recent_bytes = (budget / 256).max(32 << 10);
+        let pages = (budget - budget / 48 - sample_bytes - recent_bytes) / PAGE;
+        let ghost_bytes = budget - sample_bytes - recent_bytes - pages * PAGE;
+        let shared_pages = pages.saturating_sub(ESSENTIAL_PAGES) * SHARED_PERCENT / 100;
         let mut pool = Pool::new(pages);
         Self {
             contents,
             index: Index::new(budget, &mut pool),
             log: Log::new(pages),
-            ghosts: Ghosts::new(budget - sample_bytes - pages * PAGE),
+            // Ghosts take their memory only once entries are evicted, which a restore seldom does.
+            shared: SharedPieces::new(hasher, shared_pages, recent_bytes, ghost_bytes),
+            ghosts: Ghosts::new(ghost_bytes),
             misses: MissClassifier::new(sample_bytes),
             pool,
             reclaimer: Reclaimer::default(),
@@ -97,14 +141,20 @@ impl<C: Contents> Store<C> {
     }
 
     pub fn memory_use(&self) -> MemoryUse {
-        let segments = self.log.segment_count();
+        let segments = self.log.segment_count() + self.shared.cells.page_count();
+        let live: u64 = self.log.slots().iter().flatten().map(|each| u64::from(each.live)).sum();
+        let shared_bytes = self.shared.cells.bytes() as u64;
         MemoryUse {
             index_bytes: ((self.pool.in_use() - segments) * PAGE) as u64,
             segment_bytes: (segments * PAGE) as u64,
-            entry_bytes: self.log.slots().iter().flatten().map(|each| u64::from(each.live)).sum(),
-            shared_bytes: 0,
+            entry_bytes: live + shared_bytes,
+            shared_bytes,
             idle_bytes: (self.pool.idle() * PAGE) as u64,
         }
+    }
+
+    pub fn set_restoring(&mut self, is_restoring: bool) {
+        self.shared.set_restoring(is_restoring);
     }
 
     #[inline]
@@ -113,7 +163,7 @@ impl<C: Contents> Store<C> {
     }
 
     /// Starts loading the start of the first entry that may have the hash.
-    #[inline]
+    #[inline(always)]
     pub fn prefetch_entry(&self, probe: &mut Probe) {
         probe.first = self.index.find(probe.hash, Some);
         probe.version = self.index.version(probe.hash);
@@ -125,14 +175,21 @@ impl<C: Contents> Store<C> {
 
     /// Whether [`prefetch_rest`](Self::prefetch_rest) is worth its cost.
     #[inline]
-    pub fn has_large_entries(&self) -> bool {
-        self.log.segment_count() * PAGE > self.len() * LARGE_ENTRY + 8 * PAGE
+    pub fn has_much_to_prefetch(&self) -> bool {
+        self.shared.cells.page_count() > CACHED_PAGES
+            || self.log.segment_count() * PAGE > self.len() * LARGE_ENTRY + CACHED_PAGES * PAGE
     }
 
     /// Starts loading the rest of an entry whose start has had time to arrive.
     pub fn prefetch_rest(&self, probe: &mut Probe) {
         if let Some(place) = self.first(probe) {
-            self.log.prefetch_rest(place);
+            let LogEntry { cells, body, .. } = self.log.entry(place);
+            cells.into_iter().flatten().for_each(|id| self.shared.cells.prefetch(id));
+            let mut at = 128;
+            while at < body.len().min(MAX_PREFETCH) + 64 {
+                prefetch(body, at);
+                at += 64;
+            }
         }
     }
 
@@ -146,7 +203,7 @@ impl<C: Contents> Store<C> {
     }
 
     /// Offers `accept` each entry that may have the hash, until it takes one.
-    #[inline]
+    #[inline(always)]
     pub fn find<'a, T>(
         &'a self,
         mut probe: Probe,
@@ -159,13 +216,19 @@ impl<C: Contents> Store<C> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn entry(&self, place: Place) -> Entry<'_> {
-        self.log.entry(place)
+        Entry::new(self.log.entry(place), &self.shared.cells)
+    }
+
+    #[inline]
+    pub fn times(&self, place: Place) -> Times {
+        let LogEntry { body, meta, .. } = self.log.entry(place);
+        self.contents.times(body, meta)
     }
 
     pub fn hash_of(&mut self, place: Place) -> u64 {
-        self.contents.hash(self.log.entry(place))
+        self.contents.hash(Entry::new(self.log.entry(place), &self.shared.cells))
     }
 
     /// Counts a hit on an entry that had `hits` before.
@@ -182,38 +245,51 @@ impl<C: Contents> Store<C> {
     pub fn put(
         &mut self,
         mut probe: Probe,
-        body: &[u8],
+        body: Body<'_>,
         mut meta: Meta,
         now: u32,
         mut has_key: impl FnMut(Entry<'_>) -> bool,
     ) {
-        assert!((1..=MAX_BODY).contains(&body.len()));
-        self.make_room(body.len(), now);
-        let times = self.contents.times(Entry { meta, body, size: body.len() });
+        assert!((1..=MAX_BODY).contains(&body.bytes.len()));
+        self.make_room(body.bytes.len(), now);
+        let times = self.contents.times(body.bytes, meta);
         let mut queue = Queue::probation(times.stale_at.saturating_sub(now));
         let may_collide = self.first(&mut probe).is_some();
-        let Some((old, hits)) = self.find(probe, |entry| has_key(entry).then_some(entry.meta.hits))
-        else {
-            if may_collide {
-                self.limit_collisions(probe.hash);
-            }
+        let old =
+            self.find(probe, |entry| has_key(entry).then_some((entry.meta.hits, entry.cell_ids)));
+        if may_collide && old.is_none() {
+            self.limit_collisions(probe.hash);
+        }
+        let may_fill_hole = self.has_memory_to_spare();
+        let spare_pages = self.has_spare_pages().then_some(&mut self.pool);
+        let (body, cells) = self.shared.share(body, old.map(|(_, (_, cells))| cells), spare_pages);
+
+        let Some((old, (hits, old_cells))) = old else {
             meta.hits = meta.hits.clamp(self.ghosts.has(probe.hash).into(), MAX_HITS);
             if meta.hits > 0 {
                 queue = Queue::MAIN;
             }
-            let place = self.log.append(queue, body, meta, times, now, &mut self.pool);
+            let place = self.log.add(
+                may_fill_hole,
+                queue,
+                LogEntry { meta, cells, body },
+                times,
+                now,
+                &mut self.pool,
+            );
             self.index.insert(probe.hash, place);
             return self.contents.count(body, 1);
         };
-        meta.hits = hits;
-        if !self.log.overwrite(old, body, meta, times) {
+        let entry = LogEntry { meta: Meta { hits, ..meta }, cells, body };
+        if !self.log.overwrite(old, entry, times) {
             if self.log.queue_of(old) == Queue::MAIN {
                 queue = Queue::MAIN;
             }
             self.log.erase(old);
-            let new = self.log.append(queue, body, meta, times, now, &mut self.pool);
+            let new = self.log.add(may_fill_hole, queue, entry, times, now, &mut self.pool);
             self.index.update(probe.hash, old, Some(new));
         }
+        self.shared.release(old_cells, &mut self.pool);
     }
 
     pub fn remove(&mut self, place: Place) {
@@ -240,7 +316,9 @@ impl<C: Contents> Store<C> {
     /// Forgets an entry, but leaves its bytes in the log.
     #[inline]
     fn unindex(&mut self, place: Place, hash: u64) {
-        self.contents.count(self.log.entry(place).body, -1);
+        let LogEntry { body, cells, .. } = self.log.entry(place);
+        self.contents.count(body, -1);
+        self.shared.release(cells, &mut self.pool);
         self.index.update(hash, place, None);
     }
 
@@ -288,7 +366,7 @@ mod tests {
             7
         }
 
-        fn times(&self, _: Entry<'_>) -> Times {
+        fn times(&self, _: &[u8], _: Meta) -> Times {
             Times { stale_at: NEVER, gone_at: NEVER }
         }
 
@@ -297,10 +375,10 @@ mod tests {
 
     #[test]
     fn keys_with_one_hash_replace_each_other_past_the_limit() {
-        let mut store = Store::new(4 << 20, OneHash);
+        let mut store = Store::new(4 << 20, KeyHasher::new(1), OneHash);
         let meta = Meta { deadline: NEVER, hits: 0, expiry_class: 0 };
         for (stored, key) in (1..).zip((0..1000_u32).map(u32::to_be_bytes)) {
-            store.put(Probe::new(7), &key, meta, 0, |entry| entry.body == key);
+            store.put(Probe::new(7), Body::plain(&key), meta, 0, |entry| entry.body == key);
             assert!(store.find(Probe::new(7), |entry| (entry.body == key).then_some(())).is_some());
             assert_eq!(store.len(), MAX_COLLISIONS.min(stored));
         }

@@ -3,6 +3,8 @@
 use pith_cache::protocol::{Key, Subnet};
 use pith_cache::{Config, Shard};
 
+use rand::seq::{IndexedMutRandom, IndexedRandom};
+
 use crate::subnets::from;
 use crate::support::*;
 
@@ -114,6 +116,40 @@ fn overwrites_reuse_memory_far_below_the_limit() {
         counters["segment_bytes"] + counters["idle_bytes"] < 3 * counters["entry_bytes"],
         "{counters:?}"
     );
+}
+
+#[test]
+fn churn_below_the_limit_takes_at_most_5_percent_more_memory() {
+    const HELD: u32 = 300_000;
+    let (mut shard, rng) = (roomy_shard(), &mut rng(1));
+    let asked = Key::new(name("www.example.com"), OPAQUE);
+    let wires: Vec<_> =
+        (0..150).map(|len| Response::to(asked).answer(300, &vec![1; len]).wire()).collect();
+    let touched = |shard: &Shard| {
+        let memory = shard.statistics().memory;
+        (memory.index_bytes + memory.segment_bytes + memory.idle_bytes) as f64
+    };
+    let (mut held, mut filled) = (Vec::from_iter(0..HELD), 0.0);
+    for namespace in 0..4 * HELD {
+        if namespace == HELD {
+            filled = touched(&shard);
+        }
+        if namespace >= HELD {
+            let old = std::mem::replace(held.choose_mut(rng).unwrap(), namespace);
+            assert!(shard.delete(&Key { namespace: old + (1 << 21), ..asked }, NOW));
+        }
+        shard
+            .put(
+                &Key { namespace: namespace + (1 << 21), ..asked },
+                wires.choose(rng).unwrap(),
+                NOW,
+            )
+            .unwrap();
+        if namespace % 10_000 == 0 {
+            settle(&mut shard, NOW);
+        }
+    }
+    assert!(touched(&shard) < 1.05 * filled, "{filled} bytes, then {}", touched(&shard));
 }
 
 #[test]

@@ -13,6 +13,8 @@ mod redis_entries;
 mod restores;
 mod rules;
 mod shapes;
+mod sharing;
 mod signatures;
 mod subnets;
 mod support;
+mod unbound;

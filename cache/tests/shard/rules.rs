@@ -299,7 +299,8 @@ fn every_answer_record_lies_on_the_chain_from_the_question() {
     let (a, cname, dname) = (rtype::A, rtype::CNAME, rtype::DNAME);
     let (www_at_net, address) =
         (("www.example.com", cname, "www.example.net"), ("www.example.net", a, ""));
-    let cases: [(&[(&str, u16, &str)], bool); _] = [
+    // Each record is an owner, a type and a target.
+    let cases: [(&[_], bool); _] = [
         (&[("WWW.example.COM", a, "")], true),
         (&[www_at_net, address], true),
         (&[address, www_at_net], true),

@@ -3,6 +3,7 @@
 //! It may forget only as many entries as it has counted evictions, and never gives an old value or
 //! another key's. A walk runs all the while.
 
+mod askers;
 mod twin;
 
 use pith_cache::{Config, MAX_REDIS_VALUE};
