@@ -142,3 +142,15 @@ tests:
           - exp_labels: {instance: bad, severity: warning}
             exp_annotations:
               summary: "The certificate of bad has under 14 days left. Renew it and reload."
+
+  - interval: 1m
+    input_series:
+      - {series: 'pith_proxy_on_purge_pending{instance="bad"}', values: '0x30 1x9'}
+      - {series: 'pith_proxy_on_purge_pending{instance="good"}', values: '0x38 1x1'}
+    alert_rule_test:
+      - alertname: PithResolverNotFlushed
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {instance: bad, severity: critical}
+            exp_annotations:
+              summary: "--on-purge has not succeeded on bad, so its resolver may give purged answers."

@@ -53,6 +53,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has no room for more waiting queries. Try pith top."
 
+      - alert: PithResolverNotFlushed
+        expr: pith_proxy_on_purge_pending > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "--on-purge has not succeeded on {{ $labels.instance }}, so its resolver may give purged answers."
+
       - alert: PithCacheTooSmall
         expr: |
           sum by (job, instance) (rate(pith_misses_total{cause="evicted"}[15m]))

@@ -40,6 +40,17 @@ struct Setup<'a> {
 impl Kind {
     pub const ALL: [Self; 4] = [Self::Bind, Self::Knot, Self::Recursor, Self::Unbound];
 
+    /// The shipped `--on-purge` script for it. The script needs [`Resolver::control_variable`].
+    pub fn on_purge(self) -> PathBuf {
+        let script = match self {
+            Self::Bind => "bind",
+            Self::Knot => "knot-resolver",
+            Self::Recursor => "pdns-recursor",
+            Self::Unbound => "unbound",
+        };
+        Path::new(env!("CARGO_MANIFEST_DIR")).join("../deploy/on-purge").join(script)
+    }
+
     /// The lines that make it pass an asker's subnet on. BIND and Knot Resolver cannot.
     pub fn subnet_config(self) -> &'static str {
         match self {
@@ -88,17 +99,6 @@ impl Resolver {
         ask(self.address, qname, qtype)
     }
 
-    /// The shipped `--on-purge` script for it. The script needs [`Self::control_variable`].
-    pub fn on_purge(&self) -> PathBuf {
-        let script = match self.kind {
-            Kind::Bind => "bind",
-            Kind::Knot => "knot-resolver",
-            Kind::Recursor => "pdns-recursor",
-            Kind::Unbound => "unbound",
-        };
-        Path::new(env!("CARGO_MANIFEST_DIR")).join("../deploy/on-purge").join(script)
-    }
-
     /// The name and value of the variable that leads its script to its control socket.
     pub fn control_variable(&self) -> (&'static str, String) {
         let directory = self.directory.path().display();
@@ -114,7 +114,7 @@ impl Resolver {
 
     /// Runs its `--on-purge` script, as with `["zone", "plain.test."]`.
     pub fn flush(&self, args: &[&str]) -> Finished {
-        run(Command::new(self.on_purge()).envs([self.control_variable()]).args(args))
+        run(Command::new(self.kind.on_purge()).envs([self.control_variable()]).args(args))
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::process::Command;
 
 use hickory_proto::op::Message;
@@ -91,6 +92,10 @@ impl Unbound {
     /// Runs `unbound-control`, and returns what it prints.
     pub fn control(&self, args: &[&str]) -> String {
         run(command("unbound-control", &self.directory).args(args)).success()
+    }
+
+    pub fn config_file(&self) -> PathBuf {
+        self.directory.path().join("unbound.conf")
     }
 
     pub(super) fn into_parts(self) -> (Daemon, SocketAddr, TempDir) {

@@ -54,7 +54,13 @@ fn every_series_that_an_alert_or_a_panel_reads_is_there_from_the_start() {
     let upstream = UdpSocket::bind("127.0.0.1:0").unwrap();
     let sidecar = start(
         Command::new(binary("pith-proxy"))
-            .args(["--listen=127.0.0.1:0", "--tls-ca=cert", "--server", node.address()])
+            .args([
+                "--listen=127.0.0.1:0",
+                "--tls-ca=cert",
+                "--on-purge=/bin/true",
+                "--server",
+                node.address(),
+            ])
             .arg(format!("--upstream={}", upstream.local_addr().unwrap())),
     );
 

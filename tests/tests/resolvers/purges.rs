@@ -1,9 +1,18 @@
 //! The shipped `--on-purge` scripts leave nothing old in a resolver.
 
+use std::net::SocketAddr;
+use std::os::unix::fs::symlink;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicU8, AtomicU32};
+use std::thread;
+
 use hickory_proto::op::{Message, ResponseCode};
 use hickory_proto::rr::RData;
 use pith_protocol::dns::rtype;
-use pith_tests::resolvers::{Kind, Nsd, Resolver};
+use pith_tests::resolvers::{Kind, Nsd, Resolver, Unbound, ask};
+use pith_tests::{Daemon, wait_until};
+
+use crate::sidecar;
 
 /// More than Knot Resolver removes in one step.
 const FILLERS: u32 = 1100;
@@ -122,4 +131,81 @@ fn a_flush_reaches_the_answers_for_client_subnets() {
         resolver.flush(&["zone", "plain.test."]).success();
         assert_ne!(answer(), cached, "{kind:?}");
     }
+}
+
+/// Asks each front in turn for a name in `plain.test` and an alias to it, while `version` is not 0.
+/// `streak` counts the rounds since the last answer that was not of that version.
+fn keep_asking(fronts: &[SocketAddr], version: &AtomicU8, streak: &AtomicU32) {
+    for _ in 0..100_000 {
+        let wanted @ 1.. = version.load(SeqCst) else { return };
+        let is_current =
+            |name| fronts.iter().all(|&front| version_in(&ask(front, name, rtype::A)) == wanted);
+        if ["host.plain.test", "to-plain.signed.test"].map(is_current) == [true; 2] {
+            streak.fetch_add(1, SeqCst);
+        } else {
+            streak.store(0, SeqCst);
+        }
+    }
+}
+
+/// Changes the zones and purges, several times. An old answer that any level keeps, or takes back
+/// from another, lives for 300 s, and so ends every streak.
+fn purge_under_load(nsd: &mut Nsd, node: &Daemon, fronts: &[SocketAddr]) {
+    let (version, streak) = (AtomicU8::new(1), AtomicU32::new(0));
+    let settle = || wait_until("only new answers are given", || streak.load(SeqCst) >= 200);
+    thread::scope(|scope| {
+        for _ in 0..2 {
+            scope.spawn(|| keep_asking(fronts, &version, &streak));
+        }
+        let purging = scope.spawn(|| {
+            settle();
+            for target in ["--zone=plain.test", "--name=host.plain.test", "--all"] {
+                let next = version.load(SeqCst) + 1;
+                nsd.change_records(&records(next));
+                version.store(next, SeqCst);
+                wait_until("the old answer is seen to be cached", || streak.load(SeqCst) < 200);
+                node.pith(["purge", target]).success();
+                settle();
+            }
+        });
+        let outcome = purging.join();
+        version.store(0, SeqCst);
+        outcome.unwrap();
+    });
+}
+
+#[test]
+#[ignore = "needs nsd, ldns and the four resolvers"]
+fn one_purge_clears_the_tier_the_sidecars_and_their_resolvers_under_load() {
+    for kind in Kind::ALL {
+        let (mut nsd, node) = (Nsd::with_records(&records(1)), Daemon::pithd(&[]));
+        let resolvers = [0; 2].map(|_| Resolver::start(kind, &nsd));
+        let sidecars = resolvers.each_ref().map(|resolver| {
+            let mut command = sidecar::before(resolver.address(), &node);
+            command.arg("--on-purge").arg(kind.on_purge());
+            Daemon::start(command.envs([resolver.control_variable()]))
+        });
+        purge_under_load(&mut nsd, &node, &sidecars.each_ref().map(sidecar::address));
+    }
+}
+
+#[test]
+#[ignore = "needs nsd, ldns and Unbound"]
+fn one_purge_clears_the_tier_and_the_unbounds_that_share_it_under_load() {
+    let (mut nsd, node) = (Nsd::with_records(&records(1)), Daemon::pithd(&[]));
+    let directory = tempfile::tempdir().unwrap();
+    let fleet = ["first", "second"].map(|name| {
+        // Unbound needs its sidecar's socket to start, and the sidecar its Unbound's control socket.
+        let [socket, link] =
+            ["sock", "conf"].map(|end| directory.path().join(name).with_extension(end));
+        let mut command = sidecar::command(&node);
+        command.arg("--redis-listen").arg(&socket).arg("--on-purge").arg(Kind::Unbound.on_purge());
+        command.env("UNBOUND_CONTROL", format!("unbound-control -c {}", link.display()));
+        let sidecar = Daemon::start(&mut command);
+        let unbound = Unbound::with_cachedb(&nsd, socket.to_str().unwrap(), "");
+        symlink(unbound.config_file(), link).unwrap();
+        (unbound, sidecar)
+    });
+    purge_under_load(&mut nsd, &node, &fleet.each_ref().map(|(unbound, _)| unbound.address()));
+    assert!(node.stat("redis_hits") > 0);
 }
