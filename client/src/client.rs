@@ -53,9 +53,9 @@ impl Client {
         let mut pings: Vec<_> = {
             let routes = self.router.routes();
             routes
-                .links
+                .nodes
                 .iter()
-                .flat_map(|link| link.usable_connections())
+                .flat_map(|home| home.usable_connections())
                 .filter_map(ping)
                 .collect()
         };

@@ -30,7 +30,7 @@ mod connection;
 mod entries;
 mod error;
 mod follower;
-mod link;
+mod node_connections;
 mod policy;
 mod routes;
 mod tier;

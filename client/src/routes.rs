@@ -6,10 +6,10 @@ use arc_swap::{ArcSwap, Guard};
 use pith_protocol::route::Route;
 use tokio::runtime::Handle;
 
-use crate::link::Link;
+use crate::node_connections::NodeConnections;
 use crate::tier::Tier;
 
-/// One client's links, which follow the tier's sessions.
+/// One client's connections to each node, which follow the tier's sessions.
 pub struct Router {
     pub tier: Arc<Tier>,
     pub runtime: Handle,
@@ -21,7 +21,7 @@ pub struct Router {
 pub struct Routes {
     /// The count of the tier's changes that it reflects.
     pub version: u64,
-    pub links: Vec<Arc<Link>>,
+    pub nodes: Vec<Arc<NodeConnections>>,
     /// The least of the nodes' longest TTLs. It outlasts the nodes.
     pub max_ttl: u32,
 }
@@ -32,15 +32,15 @@ pub struct Incarnation(u64);
 
 impl Incarnation {
     #[inline]
-    pub fn of(link: &Link) -> Self {
-        Self(link.session.info.incarnation)
+    pub fn of(home: &NodeConnections) -> Self {
+        Self(home.session.info.incarnation)
     }
 }
 
 impl Router {
     /// Its connections will run on the current runtime.
     pub fn new(tier: Arc<Tier>, is_first_client: bool) -> Self {
-        let routes = Routes { version: 0, links: Vec::new(), max_ttl: u32::MAX };
+        let routes = Routes { version: 0, nodes: Vec::new(), max_ttl: u32::MAX };
         let router = Self {
             tier,
             runtime: Handle::current(),
@@ -66,42 +66,47 @@ impl Router {
     fn rebuild(&self) {
         let _turn = self.rebuilding.lock().unwrap_or_else(PoisonError::into_inner);
         let (version, old) = (self.tier.changes.count(), self.routes.load());
-        let link = |session| {
-            let kept = old.links.iter().find(|link| Arc::ptr_eq(&link.session, &session)).cloned();
+        let home = |session| {
+            let kept = old.nodes.iter().find(|home| Arc::ptr_eq(&home.session, &session)).cloned();
             kept.unwrap_or_else(|| {
-                Link::new(session, self.is_first_client, self.runtime.clone()).into()
+                NodeConnections::new(session, self.is_first_client, self.runtime.clone()).into()
             })
         };
-        let links: Vec<_> = self.tier.sessions().into_iter().map(link).collect();
-        let max_ttl = links.iter().map(|link| link.session.info.max_ttl).min();
+        let nodes: Vec<_> = self.tier.sessions().into_iter().map(home).collect();
+        let max_ttl = nodes.iter().map(|home| home.session.info.max_ttl).min();
         self.routes
-            .store(Routes { version, links, max_ttl: max_ttl.unwrap_or(old.max_ttl) }.into());
+            .store(Routes { version, nodes, max_ttl: max_ttl.unwrap_or(old.max_ttl) }.into());
     }
 }
 
 impl Routes {
     /// The first and the second home, leaving out the node `avoided`.
     #[inline]
-    pub fn homes(&self, route: Route, avoided: Option<Incarnation>) -> [Option<&Link>; 2] {
-        let is_candidate =
-            |link: &&Link| link.session.is_answering() && Some(Incarnation::of(link)) != avoided;
-        let mut candidates = self.links.iter().map(|link| &**link).filter(is_candidate);
-        match self.links.len() {
+    pub fn homes(
+        &self,
+        route: Route,
+        avoided: Option<Incarnation>,
+    ) -> [Option<&NodeConnections>; 2] {
+        let is_candidate = |home: &&NodeConnections| {
+            home.session.is_answering() && Some(Incarnation::of(home)) != avoided
+        };
+        let mut candidates = self.nodes.iter().map(|home| &**home).filter(is_candidate);
+        match self.nodes.len() {
             1 => [candidates.next(), None],
-            _ => route.homes(candidates.map(|link| (link.session.id, link))),
+            _ => route.homes(candidates.map(|home| (home.session.id, home))),
         }
     }
 
     /// The home beside `first`.
     #[inline]
-    pub fn other_home(&self, route: Route, first: Incarnation) -> Option<&Link> {
+    pub fn other_home(&self, route: Route, first: Incarnation) -> Option<&NodeConnections> {
         self.homes(route, Some(first))[0]
     }
 
     /// That node, if it is still answering.
     #[inline]
-    pub fn find(&self, node: Incarnation) -> Option<&Link> {
-        let link = self.links.iter().find(|link| Incarnation::of(link) == node)?;
-        link.session.is_answering().then_some(link)
+    pub fn find(&self, node: Incarnation) -> Option<&NodeConnections> {
+        let home = self.nodes.iter().find(|home| Incarnation::of(home) == node)?;
+        home.session.is_answering().then_some(home)
     }
 }

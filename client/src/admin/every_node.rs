@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use pith_protocol::{Reply, Request, Stats};
 use tokio::time::Instant;
 
-use super::line::Line;
+use super::connection::AdminConnection;
 use crate::client::Client;
 use crate::error::Error;
 use crate::tier::Member;
@@ -24,9 +24,9 @@ impl Client {
     /// Each node's round-trip time. It is an error for a node to have the name of another.
     pub async fn ping(&self) -> Vec<NodeResult<Duration>> {
         self.on_every_node(async |member| {
-            let mut line = Line::open(&member).await?;
+            let mut connection = AdminConnection::open(&member).await?;
             let asked_at = Instant::now();
-            line.ask(Request::Ping).await?.done(&member.endpoint.address)?;
+            connection.ask(Request::Ping).await?.done(&member.endpoint.address)?;
             match self.check_names() {
                 Err(ref error @ Error::DuplicateName { ref second, .. })
                     if *second == member.endpoint.address =>
@@ -41,12 +41,11 @@ impl Client {
 
     pub async fn stats(&self) -> Vec<NodeResult<Stats>> {
         self.on_every_node(async |member| {
-            let mut line = Line::open(&member).await?;
-            let received = line.ask(Request::Stats).await?;
-            line.read(
-                &received,
-                |reply| if let Reply::Stats(stats) = reply { Some(*stats) } else { None },
-            )
+            let mut connection = AdminConnection::open(&member).await?;
+            let received = connection.ask(Request::Stats).await?;
+            connection.read(&received, |reply| {
+                if let Reply::Stats(stats) = reply { Some(*stats) } else { None }
+            })
         })
         .await
     }
@@ -54,7 +53,8 @@ impl Client {
     /// Has each node save its snapshot.
     pub async fn snapshot(&self) -> Vec<NodeResult<()>> {
         self.on_every_node(async |member| {
-            let saved = Line::open(&member).await?.ask_for_job(Request::Snapshot).await?;
+            let saved =
+                AdminConnection::open(&member).await?.ask_for_job(Request::Snapshot).await?;
             saved.done(&member.endpoint.address)
         })
         .await

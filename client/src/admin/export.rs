@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use pith_protocol::{Reply, Request};
 
-use super::line::Line;
+use super::connection::AdminConnection;
 use crate::client::Client;
 use crate::error::Error;
 use crate::tier::Member;
@@ -15,7 +15,7 @@ pub struct Export {
     namespace: u32,
     /// The nodes that are not finished, the current one last.
     members: Vec<Arc<Member>>,
-    current: Option<(Line, u64)>,
+    current: Option<(AdminConnection, u64)>,
 }
 
 impl Client {
@@ -32,19 +32,20 @@ impl Client {
 impl Export {
     /// The next part of a message file, or `None` after the last.
     pub async fn next_part(&mut self) -> Result<Option<Bytes>, Error> {
-        let (mut line, cursor) = match (self.current.take(), self.members.last()) {
+        let (mut connection, cursor) = match (self.current.take(), self.members.last()) {
             (Some(current), _) => current,
-            (None, Some(member)) => (Line::open_purged(member).await?, 0),
+            (None, Some(member)) => (AdminConnection::open_purged(member).await?, 0),
             (None, None) => return Ok(None),
         };
-        let received = line.ask(Request::Export { namespace: self.namespace, cursor }).await?;
-        let (cursor, len) = line.read(&received, |reply| match reply {
+        let received =
+            connection.ask(Request::Export { namespace: self.namespace, cursor }).await?;
+        let (cursor, len) = connection.read(&received, |reply| match reply {
             Reply::Entries { cursor, messages } => Some((cursor, messages.len())),
             _ => None,
         })?;
         match cursor {
             0 => drop(self.members.pop()),
-            _ => self.current = Some((line, cursor)),
+            _ => self.current = Some((connection, cursor)),
         }
         Ok(Some(received.into_tail(len)))
     }

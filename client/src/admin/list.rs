@@ -6,8 +6,8 @@ use bytes::Bytes;
 use futures_util::future::join_all;
 use pith_protocol::{ListPage, ListedEntry, Purge, PurgeBuf, Reply, Request};
 
+use super::connection::AdminConnection;
 use super::every_node::NodeResult;
-use super::line::Line;
 use crate::client::Client;
 use crate::error::Error;
 use crate::tier::Member;
@@ -32,7 +32,7 @@ pub struct ListPart {
 /// How far the list is on one node.
 struct Walk {
     member: Arc<Member>,
-    line: Option<Line>,
+    connection: Option<AdminConnection>,
     /// `None` once the node has finished or failed.
     cursor: Option<u64>,
     visited: u64,
@@ -42,7 +42,7 @@ impl Client {
     /// Starts listing what a purge would remove: answers in every namespace and Redis entries in
     /// every database, stale ones too.
     pub fn list(&self, target: Purge<'_>) -> Listing {
-        let walk = |member| Walk { member, line: None, cursor: Some(0), visited: 0 };
+        let walk = |member| Walk { member, connection: None, cursor: Some(0), visited: 0 };
         Listing {
             target: target.to_buf(),
             unresolved: self.label(&[], Vec::new()),
@@ -74,20 +74,16 @@ impl ListPart {
 
 impl Walk {
     async fn step(&mut self, target: Purge<'_>, cursor: u64) -> Result<ListPart, Error> {
-        let mut line = match self.line.take() {
-            Some(line) => line,
-            None => Line::open_purged(&self.member).await?,
+        let mut connection = match self.connection.take() {
+            Some(connection) => connection,
+            None => AdminConnection::open_purged(&self.member).await?,
         };
-        let received = line.ask(Request::List { target, cursor }).await?;
-        let ListPage { cursor, visited, held, entries } =
-            line.read(
-                &received,
-                |reply| {
-                    if let Reply::Listed(page) = reply { Some(page) } else { None }
-                },
-            )?;
+        let received = connection.ask(Request::List { target, cursor }).await?;
+        let ListPage { cursor, visited, held, entries } = connection.read(&received, |reply| {
+            if let Reply::Listed(page) = reply { Some(page) } else { None }
+        })?;
         if cursor != 0 {
-            (self.line, self.cursor) = (Some(line), Some(cursor));
+            (self.connection, self.cursor) = (Some(connection), Some(cursor));
         }
         self.visited += u64::from(visited);
         let len = entries.len();

@@ -1,8 +1,8 @@
 //! The calls that reach every node. Each has connections of its own, so lookups never wait for it.
 
+mod connection;
 mod every_node;
 mod export;
-mod line;
 mod list;
 mod purge;
 mod watch;

@@ -7,12 +7,13 @@ use futures_util::future::join_all;
 use pith_protocol::{
     ErrorCode, Generation, Purge, PurgeRecord, PurgeRecordBuf, Purged, Reply, Request,
 };
+use tokio::time::Instant;
 
+use super::connection::AdminConnection;
 use super::every_node::NodeResult;
-use super::line::Line;
 use crate::client::Client;
 use crate::error::Error;
-use crate::tier::{Member, Progress};
+use crate::tier::{Member, NodePurges};
 
 /// A long list is purged so many records at a time. They share a sweep, and fill a quarter of a log
 /// at most, so no node that is answering falls behind its horizon.
@@ -69,9 +70,9 @@ impl Client {
         for (node, records) in
             logs.iter().filter_map(|log| Some((&log.node, log.result.as_ref().ok()?)))
         {
-            let mut progress = Progress::default();
-            records.iter().for_each(|record| progress.note(record.as_record()));
-            let lacked = purges.values_mut().filter(|purge| !progress.has(&purge.record));
+            let mut node_purges = NodePurges::default();
+            records.iter().for_each(|record| node_purges.note(record.as_record()));
+            let lacked = purges.values_mut().filter(|purge| !node_purges.has(&purge.record));
             lacked.for_each(|purge| purge.lacking.push(node.clone()));
         }
         let count = |NodeResult { node, result }: NodeResult<Vec<_>>| NodeResult {
@@ -86,9 +87,11 @@ impl Client {
 
     /// Makes a record of some of `targets`. From now on this client's sessions hand it on.
     fn log_purge(&self, targets: &mut &[Purge<'_>]) -> PurgeRecordBuf {
-        let (purges, now) =
-            (&self.tier().purges, SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
-        let id = purges.read_log(|log| log.next_id(now.as_millis() as u64, fastrand::u64(..)));
+        // A node refuses an id that is far ahead of its clock, so the nodes' time comes first.
+        let (purges, sessions) = (&self.tier().purges, self.tier().sessions());
+        let of_nodes = sessions.iter().map(|session| session.clock.millis_at(Instant::now())).min();
+        let own = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
+        let id = purges.read_log(|log| log.next_id(of_nodes.unwrap_or(own), fastrand::u64(..)));
         let record = PurgeRecordBuf::take(id, &self.tier().config.author, targets);
         purges.hear(record.as_record());
         record
@@ -102,13 +105,15 @@ async fn apply(
 ) -> Result<Purged, Error> {
     let mut total = so_far?;
     // The node takes the earlier purges first, and starts on all of these together.
-    let mut line = match Line::open_purged(member).await {
-        Err(Error::Server { code: ErrorCode::Overloaded, .. }) => Line::open(member).await?,
+    let mut connection = match AdminConnection::open_purged(member).await {
+        Err(Error::Server { code: ErrorCode::Overloaded, .. }) => {
+            AdminConnection::open(member).await?
+        }
         opened => opened?,
     };
     for record in records.iter().map(PurgeRecordBuf::as_record) {
-        let received = line.ask_for_job(Request::ApplyPurge { record, wait: true }).await?;
-        total += line.read(&received, |reply| {
+        let received = connection.ask_for_job(Request::ApplyPurge { record, wait: true }).await?;
+        total += connection.read(&received, |reply| {
             if let Reply::Purged(purged) = reply { Some(purged) } else { None }
         })?;
     }
@@ -116,14 +121,13 @@ async fn apply(
 }
 
 async fn read_log(member: &Member) -> Result<Vec<PurgeRecordBuf>, Error> {
-    let (mut line, mut after, mut records) = (Line::open(member).await?, Generation(0), Vec::new());
+    let (mut connection, mut after, mut records) =
+        (AdminConnection::open(member).await?, Generation(0), Vec::new());
     loop {
-        let received = line.ask(Request::FollowPurges { after }).await?;
-        let page =
-            line.read(
-                &received,
-                |reply| if let Reply::Purges(page) = reply { Some(page) } else { None },
-            )?;
+        let received = connection.ask(Request::FollowPurges { after }).await?;
+        let page = connection.read(&received, |reply| {
+            if let Reply::Purges(page) = reply { Some(page) } else { None }
+        })?;
         records.extend(page.records.into_iter().map(PurgeRecord::to_buf));
         after = page.through;
         if after >= page.latest {

@@ -8,8 +8,8 @@ use futures_util::stream::{self, BoxStream, SelectAll, StreamExt};
 use pith_protocol::{Reply, Request, Sample, SamplePage};
 use tokio::time::{Instant, sleep_until};
 
+use super::connection::AdminConnection;
 use super::every_node::NodeResult;
-use super::line::Line;
 use crate::client::Client;
 use crate::error::Error;
 use crate::tier::Member;
@@ -37,7 +37,7 @@ struct Poller {
     /// `None` after the last request.
     next_at: Option<Instant>,
     /// With the cursor to go on from.
-    line: Option<(Line, u64)>,
+    connection: Option<(AdminConnection, u64)>,
 }
 
 impl Client {
@@ -46,7 +46,7 @@ impl Client {
         let now = Instant::now();
         let ends_at = duration.and_then(|duration| now.checked_add(duration));
         let nodes = self.tier().members().into_iter().map(|member| {
-            let poller = Poller { member, ends_at, next_at: Some(now), line: None };
+            let poller = Poller { member, ends_at, next_at: Some(now), connection: None };
             stream::unfold(poller, Poller::next).boxed()
         });
         let unresolved = stream::iter(self.label(&[], Vec::new())).boxed();
@@ -87,19 +87,16 @@ impl Poller {
 
     /// Also returns whether the node has more.
     async fn ask(&mut self) -> Result<(Samples, bool), Error> {
-        let (mut line, cursor) = match self.line.take() {
+        let (mut connection, cursor) = match self.connection.take() {
             Some(open) => open,
-            None => (Line::open(&self.member).await?, 0),
+            None => (AdminConnection::open(&self.member).await?, 0),
         };
-        let received = line.ask(Request::Watch { cursor }).await?;
+        let received = connection.ask(Request::Watch { cursor }).await?;
         let SamplePage { cursor, has_gap, has_more, samples } =
-            line.read(
-                &received,
-                |reply| {
-                    if let Reply::Samples(page) = reply { Some(page) } else { None }
-                },
-            )?;
-        self.line = Some((line, cursor));
+            connection.read(&received, |reply| {
+                if let Reply::Samples(page) = reply { Some(page) } else { None }
+            })?;
+        self.connection = Some((connection, cursor));
         let len = samples.len();
         Ok((Samples { has_gap, bytes: received.into_tail(len) }, has_more))
     }

@@ -10,7 +10,7 @@ use super::batch::in_window;
 use super::lease::{Found, Grant, Lease, Next, Waiting};
 use crate::client::Client;
 use crate::error::Error;
-use crate::policy::{Answered, Asked, Held, SecondHome, Subject};
+use crate::policy::{Answered, Asked, Held, OtherHome, SecondHome, Subject};
 use crate::routes::Incarnation;
 
 impl Client {
@@ -57,15 +57,26 @@ impl Client {
         let request = |_: &_| Request::Get { key: *key, options };
         let lease_key = options.want_lease.then_some(key);
         let answered = self.router.reply(asked?, Subject::Answer(key), request, lease_key).await?;
-        let (first, is_late) = (answered.asked.node, answered.is_late);
+        let (first, applied, is_late) =
+            (answered.asked.node, answered.asked.applied, answered.is_late);
         let found = self.read_lookup(key, options, answered)?;
         let is_settled =
             (found.answer.is_some() && !found.stale) || matches!(found.next, Next::Wait(_));
-        if is_settled || is_late || self.router.routes().links.len() < 2 {
+        if is_settled || is_late || self.router.routes().nodes.len() < 2 {
             return Ok(found);
         }
         // Boxed, so that a hit does not carry the state of a second lookup.
-        Ok(Box::pin(self.with_second_home(key, options, found, first)).await)
+        let mut found = Box::pin(self.with_second_home(key, options, found, first)).await;
+        // A purge may have come while the first home's stale answer waited.
+        if found.stale
+            && found
+                .answer
+                .take_if(|stale| self.tier().purges.cover_after(applied, stale))
+                .is_some()
+        {
+            found.stale = false;
+        }
+        Ok(found)
     }
 
     #[inline]
@@ -86,15 +97,19 @@ impl Client {
         let purges = &self.tier().purges;
         if answer.take_if(|answer| purges.cover_after(asked.applied, answer)).is_some() {
             // The node has yet to apply a purge, so the hit counts as a miss.
-            let routes = self.router.routes();
-            let link = routes.find(asked.node).ok_or_else(|| Error::timeout(node))?;
-            (stale, generation) = (false, generation.max(link.session.heard()));
+            stale = false;
             if options.want_lease && advice == Advice::None {
                 advice = Advice::ResolveAlone;
             }
         }
-        if generation != Generation::ANY && purges.has_followers() {
-            generation = self.finished_generation(asked.node);
+        // A process with caches of its own may still hold what the node has purged. So its stores
+        // count only the purges that it has heard of, and has finished with.
+        if generation == Generation::ANY || purges.has_followers() {
+            generation = asked.heard;
+        }
+        if purges.has_followers() && purges.finished() < purges.latest() {
+            let routes = self.router.routes();
+            generation = routes.find(asked.node).map_or(generation, |home| home.session.finished());
         }
         if let (Some(mirror), Some(bytes), false) = (&self.mirror, &answer, stale) {
             let held = Held { bytes: bytes.clone(), is_stale: false, seconds_left: None };
@@ -110,21 +125,13 @@ impl Client {
                 generation,
                 finished: purges.finished(),
                 second: SecondHome::Clear,
-                parting: Some(Release::Abandoned),
+                release_on_drop: Some(Release::Abandoned),
             }))),
             Advice::Wait => Next::Wait(Waiting(asked.call.detach())),
             Advice::HoldOff => Next::HoldOff,
             Advice::ResolveAlone => Next::ResolveAlone,
         };
         Ok(Found { answer, stale, generation, next })
-    }
-
-    /// The generation for a `fill` by a process with caches of its own, which may still hold what
-    /// the node has purged. While a follower is behind, it is one that no node accepts.
-    fn finished_generation(&self, node: Incarnation) -> Generation {
-        let (routes, purges) = (self.router.routes(), &self.tier().purges);
-        let heard = routes.find(node).map(|link| link.session.heard());
-        heard.filter(|_| purges.finished() == purges.latest()).unwrap_or(Generation(u64::MAX))
     }
 
     /// Improves a miss or a stale hit at `first` with what the other home holds.
@@ -138,14 +145,14 @@ impl Client {
         let subject = Subject::Answer(key);
         let asked = self.router.ask_other_home(subject, first);
         let (held, reading) = match self.router.read_other_home(asked, subject, first).await {
-            Some(Some(read)) => read,
-            Some(None) => {
+            OtherHome::Holds(held, reading) => (held, reading),
+            OtherHome::Empty => {
                 if let Next::Resolve(lease) = &mut found.next {
                     lease.0.second = SecondHome::Leave;
                 }
                 return found;
             }
-            None => return found,
+            OtherHome::Unknown => return found,
         };
         if held.is_stale {
             if options.allow_stale && found.answer.is_none() {
@@ -157,7 +164,7 @@ impl Client {
         let next = match found.next {
             // The copy ends the lease.
             Next::Resolve(mut lease) if is_copied => {
-                lease.0.parting = None;
+                lease.0.release_on_drop = None;
                 Next::Nothing
             }
             // The answer is about to expire, so the lease serves for an early refresh.

@@ -50,7 +50,7 @@ pub(super) struct Grant {
     pub finished: Generation,
     pub second: SecondHome,
     /// What dropping it tells the node.
-    pub parting: Option<Release>,
+    pub release_on_drop: Option<Release>,
 }
 
 pub struct Waiting(pub(super) Call<'static>);
@@ -66,7 +66,7 @@ impl Lease {
 
     /// Ends the lease with nothing to store.
     pub fn release(mut self, reason: Release) {
-        self.0.parting = Some(reason);
+        self.0.release_on_drop = Some(reason);
     }
 
     /// Returns the call, unless the lease's node has failed and another took the response.
@@ -82,7 +82,7 @@ impl Lease {
         let fetched =
             Fetched { subject, bytes: response, seconds_left: None, finished: grant.finished };
         let routes = router.routes();
-        let Some(link) = routes.find(grant.node) else {
+        let Some(home) = routes.find(grant.node) else {
             return match router.store(fetched, grant.second) {
                 true => Ok(None),
                 false => Err(grant.calls.failure().unwrap_or(Refusal::Purged.into())),
@@ -91,7 +91,7 @@ impl Lease {
         let mut generation = grant.generation;
         if purges.has_followers() {
             // A purge that the node had at the lookup may not have reached this process's own caches.
-            generation = link.session.heard();
+            generation = home.session.heard();
             if purges.cover_after(grant.finished, response) {
                 return Err(Refusal::Purged.into());
             }
@@ -101,18 +101,18 @@ impl Lease {
             response,
             None,
             generation,
-            link.session.clock.seconds_at(Instant::now()),
+            home.session.clock.seconds_at(Instant::now()),
         );
-        let calls = if grant.calls.is_usable() { &grant.calls } else { &link.session.control };
+        let calls = if grant.calls.is_usable() { &grant.calls } else { &home.session.control };
         let call = calls.submit(&request, None)?;
-        grant.parting = None;
+        grant.release_on_drop = None;
         Ok(Some(call))
     }
 }
 
 impl Drop for Grant {
     fn drop(&mut self) {
-        if let Some(reason) = self.parting {
+        if let Some(reason) = self.release_on_drop {
             self.calls.send(&Request::Release { key: self.key.as_key(), lease: self.id, reason });
         }
     }

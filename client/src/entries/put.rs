@@ -50,6 +50,7 @@ impl Client {
 
     pub(super) async fn delete_at_both(&self, subject: Subject<'_>) -> Result<bool, Error> {
         let (route, request) = (subject.route(), subject.delete());
+        self.tier().writes.note(route, Instant::now());
         let [first, second] = self
             .router
             .routes()
@@ -76,7 +77,10 @@ impl Client {
         now: Instant,
     ) -> Result<Asked<'k>, Error> {
         check_size(response)?;
-        let subject = Subject::Answer(key);
+        let (subject, purges) = (Subject::Answer(key), &self.tier().purges);
+        if purges.cover_after(purges.finished(), response) {
+            return Err(Refusal::Purged.into());
+        }
         self.router.ask(subject.route(), |node| store(key, response, generation, node, now), None)
     }
 
@@ -97,10 +101,11 @@ impl Client {
         let fetched =
             Fetched { subject, bytes: response, seconds_left: None, finished: asked.applied };
         match result {
-            Ok(()) => self.router.store_beside(fetched, asked.node, SecondHome::Leave),
+            Ok(()) => self.router.store_beside(fetched, asked.node, SecondHome::Clear),
             Err(Error::Refused(Refusal::Purged)) => {}
             // Some refused responses withdraw the entry before them, and must do so at both homes.
             Err(Error::Refused(_)) => {
+                self.tier().writes.note(subject.route(), Instant::now());
                 if let Some(second) = self.router.routes().other_home(subject.route(), asked.node) {
                     self.router.store_at(fetched, second);
                 }

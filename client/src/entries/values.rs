@@ -7,7 +7,7 @@ use pith_protocol::{RedisKey, Refusal, Request, Value};
 use crate::client::Client;
 use crate::error::Error;
 use crate::follower::PurgeMark;
-use crate::policy::{Answered, Fetched, Held, SecondHome, Subject};
+use crate::policy::{Answered, Fetched, Held, OtherHome, SecondHome, Subject};
 
 impl Client {
     /// The most bytes that a Redis entry's key and value may have together.
@@ -27,8 +27,8 @@ impl Client {
         match (&held, second.filter(|_| asked.node == first_node), &self.mirror) {
             (Some(held), Some(second), Some(mirror)) => mirror.check(subject, held, &asked, second),
             (None, second, _) => {
-                let read = self.router.read_other_home(second, subject, first_node).await.flatten();
-                if let Some((copy, reading)) = read {
+                let read = self.router.read_other_home(second, subject, first_node).await;
+                if let OtherHome::Holds(copy, reading) = read {
                     self.router.copy(subject, &copy, reading, first_node);
                     held = Some(copy);
                 }

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::entry::Subject;
 use crate::connection::{Call, Received};
 use crate::error::Error;
-use crate::link::Link;
+use crate::node_connections::NodeConnections;
 use crate::routes::{Incarnation, Router};
 use crate::tier::Session;
 
@@ -22,6 +22,8 @@ pub struct Asked<'k> {
     pub node: Incarnation,
     /// The node had the client's purges up to here when it was asked.
     pub applied: Generation,
+    /// The node's own generation then, as far as the client had heard.
+    pub heard: Generation,
     is_on_control: bool,
 }
 
@@ -52,17 +54,18 @@ impl<'k> Asked<'k> {
     /// `lease_key` is the request's key, if it asks for a lease.
     #[inline]
     pub fn new(
-        link: &Link,
+        home: &NodeConnections,
         route: Route,
         request: &Request<'_>,
         lease_key: Option<&'k Key<'k>>,
     ) -> Result<Self, Error> {
-        let (applied, calls) = (link.session.applied(), link.connection(route));
+        let (applied, calls) = (home.session.applied(), home.connection(route));
         Ok(Self {
             call: calls.submit(request, lease_key)?,
-            node: Incarnation::of(link),
+            node: Incarnation::of(home),
             applied,
-            is_on_control: Arc::ptr_eq(calls, &link.session.control),
+            heard: home.session.heard(),
+            is_on_control: Arc::ptr_eq(calls, &home.session.control),
         })
     }
 
@@ -93,7 +96,8 @@ impl Router {
     ) -> Result<Asked<'k>, Error> {
         let routes = self.routes();
         let [first, second] = routes.homes(route, None);
-        let ask = |link: &Link| Asked::new(link, route, &request(&link.session), lease_key);
+        let ask =
+            |home: &NodeConnections| Asked::new(home, route, &request(&home.session), lease_key);
         let first = first.ok_or_else(|| self.tier.failure())?;
         ask(first).or_else(|error| second.map_or(Err(error), ask))
     }
@@ -128,8 +132,8 @@ impl Router {
             timeouts += usize::from(matches!(failed.error, Error::Timeout { .. }));
             avoided = failed.is_node_at_fault.then_some(failed.node).or(avoided);
             let asked = match self.routes().homes(route, avoided) {
-                [Some(link), _] if timeouts < 2 => {
-                    Asked::new(link, route, &request(&link.session), lease_key)?
+                [Some(home), _] if timeouts < 2 => {
+                    Asked::new(home, route, &request(&home.session), lease_key)?
                 }
                 _ => break,
             };

@@ -10,4 +10,5 @@ mod store;
 pub use entry::{Held, Subject, check_size};
 pub use failover::{Answered, Asked};
 pub use mirror::Mirror;
+pub use second_home::OtherHome;
 pub use store::{Fetched, SecondHome};

@@ -4,6 +4,12 @@ use super::entry::{Held, Subject};
 use super::failover::{Asked, Reading};
 use crate::routes::{Incarnation, Router};
 
+pub enum OtherHome {
+    Holds(Held, Reading),
+    Empty,
+    Unknown,
+}
+
 impl Router {
     /// Sends a get to the home beside `first`, if there is one.
     pub fn ask_other_home(
@@ -15,23 +21,26 @@ impl Router {
         Asked::new(routes.other_home(route, first)?, route, &subject.get_copy(), None).ok()
     }
 
-    /// What that home holds. The outer `None` means that it is not known.
     pub async fn read_other_home(
         &self,
         asked: Option<Asked<'_>>,
         subject: Subject<'_>,
         first: Incarnation,
-    ) -> Option<Option<(Held, Reading)>> {
-        let answered = match asked?.answered().await {
-            Ok(answered) => answered,
-            Err(failed) if failed.is_node_at_fault => return None,
-            Err(_) => self.ask_other_home(subject, first)?.answered().await.ok()?,
+    ) -> OtherHome {
+        let read = async {
+            let answered = match asked?.answered().await {
+                Ok(answered) => answered,
+                Err(failed) if failed.is_node_at_fault => return None,
+                Err(_) => self.ask_other_home(subject, first)?.answered().await.ok()?,
+            };
+            let reading = answered.asked.reading();
+            match Held::read(answered.received, &answered.asked.call.calls.node).ok()? {
+                Some(held) if self.tier.purges.cover_after(reading.applied, &held.bytes) => None,
+                Some(held) => Some(OtherHome::Holds(held, reading)),
+                None => Some(OtherHome::Empty),
+            }
         };
-        let reading = answered.asked.reading();
-        match Held::read(answered.received, &answered.asked.call.calls.node).ok()? {
-            Some(held) if self.tier.purges.cover_after(reading.applied, &held.bytes) => None,
-            held => Some(held.map(|held| (held, reading))),
-        }
+        read.await.unwrap_or(OtherHome::Unknown)
     }
 
     /// Queues a copy for a node, and returns whether it did.
@@ -43,15 +52,16 @@ impl Router {
         to: Incarnation,
     ) -> bool {
         let routes = self.routes();
-        let (Some(link), Some(bytes)) = (routes.find(to), subject.copy_of(held)) else {
+        let (Some(home), Some(bytes)) = (routes.find(to), subject.copy_of(held)) else {
             return false;
         };
         // The node checks the purges after this generation, and the client those up to it.
-        let generation = link.session.heard();
+        let generation = home.session.heard();
         // The time left was counted in whole seconds, so it may be up to one too long.
-        let as_of = link.session.clock.seconds_at(reading.time).saturating_sub(1);
+        let as_of = home.session.clock.seconds_at(reading.time).saturating_sub(1);
         let request = subject.store(&bytes, held.seconds_left, generation, as_of);
         !self.tier.purges.cover_after(reading.applied, &held.bytes)
-            && link.open_connection(subject.route()).send(&request)
+            && !self.tier.writes.has_any_since(subject.route(), reading.time)
+            && home.open_connection(subject.route()).send(&request)
     }
 }

@@ -4,7 +4,7 @@ use pith_protocol::Generation;
 use tokio::time::Instant;
 
 use super::entry::Subject;
-use crate::link::Link;
+use crate::node_connections::NodeConnections;
 use crate::routes::{Incarnation, Router};
 
 /// An entry from outside the tier.
@@ -37,25 +37,29 @@ impl Router {
 
     /// Does the second home's part of a store that `first` has been sent.
     pub fn store_beside(&self, fetched: Fetched<'_>, first: Incarnation, second: SecondHome) {
-        let has_two_copies = self.tier.config.copies > 1;
+        let (routes, has_two_copies) = (self.routes(), self.tier.config.copies > 1);
+        if routes.nodes.len() < 2 {
+            return;
+        }
+        let route = fetched.subject.route();
+        self.tier.writes.note(route, Instant::now());
         if !has_two_copies && second == SecondHome::Leave {
             return;
         }
-        let (routes, route) = (self.routes(), fetched.subject.route());
         match routes.other_home(route, first) {
-            Some(link) if has_two_copies => _ = self.store_at(fetched, link),
-            Some(link) => _ = link.open_connection(route).send(&fetched.subject.delete()),
+            Some(home) if has_two_copies => _ = self.store_at(fetched, home),
+            Some(home) => _ = home.open_connection(route).send(&fetched.subject.delete()),
             None => {}
         }
     }
 
-    pub fn store_at(&self, fetched: Fetched<'_>, link: &Link) -> bool {
+    pub fn store_at(&self, fetched: Fetched<'_>, home: &NodeConnections) -> bool {
         let Fetched { subject, bytes, seconds_left, finished } = fetched;
         // The node checks the purges after this generation, and the client those up to it.
-        let generation = link.session.heard();
-        let as_of = link.session.clock.seconds_at(Instant::now());
+        let generation = home.session.heard();
+        let as_of = home.session.clock.seconds_at(Instant::now());
         let request = subject.store(bytes, seconds_left, generation, as_of);
         !self.tier.purges.cover_after(finished, bytes)
-            && link.open_connection(subject.route()).send(&request)
+            && home.open_connection(subject.route()).send(&request)
     }
 }

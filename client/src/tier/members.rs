@@ -11,6 +11,7 @@ use tokio::time::{Instant, timeout};
 
 use super::member::{Changes, Member};
 use super::purges::Purges;
+use super::recent_writes::RecentWrites;
 use super::servers::Servers;
 use super::session::Session;
 use crate::address::NodeAddress;
@@ -28,6 +29,7 @@ pub struct Tier {
     pub config: Arc<Config>,
     pub purges: Arc<Purges>,
     pub changes: Arc<Changes>,
+    pub writes: RecentWrites,
     list: Mutex<List>,
     /// Held while host names are looked up, so that an old list cannot replace a new one.
     updating: tokio::sync::Mutex<()>,
@@ -57,6 +59,7 @@ impl Tier {
             config: Arc::new(config),
             purges: Arc::new(Purges::new()),
             changes: Arc::default(),
+            writes: RecentWrites::new(),
             list: Mutex::new(List { servers, members: BTreeMap::new() }),
             updating: tokio::sync::Mutex::new(()),
             runtime: Handle::current(),

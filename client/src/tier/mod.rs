@@ -3,14 +3,15 @@
 mod member;
 mod members;
 mod node_clock;
-mod progress;
+mod node_purges;
 mod purges;
+mod recent_writes;
 mod servers;
 mod session;
 
 pub use member::Member;
 pub use members::{NodeState, Tier};
-pub use progress::Progress;
+pub use node_purges::NodePurges;
 pub use purges::Purges;
 pub use servers::Servers;
 pub use session::Session;

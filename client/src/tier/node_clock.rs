@@ -26,9 +26,13 @@ impl NodeClock {
     }
 
     pub fn seconds_at(&self, time: Instant) -> u32 {
+        (self.millis_at(time) / 1000) as u32
+    }
+
+    pub fn millis_at(&self, time: Instant) -> u64 {
         let before_start = self.start.saturating_duration_since(time).as_millis() as u64;
         let at_start = self.unix_millis_at_start.load(Relaxed).saturating_sub(before_start);
-        (at_start.saturating_add(self.millis_since_start(time)) / 1000) as u32
+        at_start.saturating_add(self.millis_since_start(time))
     }
 
     fn millis_since_start(&self, time: Instant) -> u64 {

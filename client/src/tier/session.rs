@@ -1,6 +1,7 @@
 //! The client's standing with one run of one node: it follows the node's purge log, and hands the
 //! node the purges that it lacks. A session ends with its connection.
 
+use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
@@ -14,7 +15,7 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::node_clock::NodeClock;
-use super::progress::Progress;
+use super::node_purges::NodePurges;
 use super::purges::Purges;
 use crate::connection::{Calls, Endpoint, Greeting};
 use crate::error::Error;
@@ -22,6 +23,8 @@ use crate::error::Error;
 /// A purge's maker usually reaches every node by itself. Waiting for up to this long spares a node
 /// a copy from each client.
 const HAND_OVER_DELAY: Duration = Duration::from_millis(40);
+
+const MAX_PAGES: usize = 256;
 
 pub struct Session {
     pub endpoint: Endpoint,
@@ -33,8 +36,10 @@ pub struct Session {
     pub clock: NodeClock,
     pub ended: CancellationToken,
     purges: Arc<Purges>,
-    progress: Mutex<Progress>,
+    node_purges: Mutex<NodePurges>,
     advanced: Notify,
+    /// The client's generation and the node's after each recent page of the log, oldest first.
+    pages: Mutex<VecDeque<(Generation, Generation)>>,
     heard: AtomicU64,
     applied: AtomicU64,
 }
@@ -48,8 +53,9 @@ impl Session {
             clock: NodeClock::new(info.unix_millis, Instant::now()),
             ended: CancellationToken::new(),
             purges: Arc::clone(purges),
-            progress: Mutex::default(),
+            node_purges: Mutex::default(),
             advanced: Notify::new(),
+            pages: Mutex::default(),
             heard: 0.into(),
             applied: 0.into(),
             endpoint: endpoint.clone(),
@@ -76,6 +82,16 @@ impl Session {
         Generation(self.applied.load(SeqCst))
     }
 
+    /// The node's generation, as far as the client's followers have finished with its purges. If
+    /// that is too long ago, it is one that no node accepts.
+    pub fn finished(&self) -> Generation {
+        let (finished, pages) = (self.purges.finished(), lock(&self.pages));
+        pages
+            .iter()
+            .rfind(|(ours, _)| *ours <= finished)
+            .map_or(Generation(u64::MAX), |page| page.1)
+    }
+
     /// Reads the whole log. Nothing that the node holds is used before this has returned.
     pub async fn hear_log(&self) -> Result<(), Error> {
         while self.hear_page().await? > self.heard() {}
@@ -90,7 +106,8 @@ impl Session {
 
     pub async fn hand_over_purges(&self) -> Result<Infallible, Error> {
         loop {
-            let (records, through) = self.purges.read_log(|log| self.progress().lacking(log));
+            let (records, through) =
+                self.purges.read_log(|log| lock(&self.node_purges).lacking(log));
             let apply =
                 |record| self.control.submit_slow(&Request::ApplyPurge { record, wait: false });
             let calls: Vec<_> = records.iter().map(|record| apply(record.as_record())).collect();
@@ -138,7 +155,14 @@ impl Session {
         self.clock.adjust(page.unix_millis, Instant::now());
         for record in page.records {
             self.purges.hear(record);
-            self.progress().note(record);
+            lock(&self.node_purges).note(record);
+        }
+        if page.through != self.heard() {
+            let mut pages = lock(&self.pages);
+            if pages.len() == MAX_PAGES {
+                pages.pop_front();
+            }
+            pages.push_back((self.purges.latest(), page.through));
         }
         // Only now, since a store that names this generation relies on the client's own check.
         self.heard.store(page.through.0, SeqCst);
@@ -147,13 +171,13 @@ impl Session {
     }
 
     fn advance(&self, confirmed: Generation) -> Generation {
-        let applied = self.purges.read_log(|log| self.progress().advance(log, confirmed));
+        let applied = self.purges.read_log(|log| lock(&self.node_purges).advance(log, confirmed));
         self.applied.store(applied.0, SeqCst);
         self.advanced.notify_waiters();
         applied
     }
+}
 
-    fn progress(&self) -> MutexGuard<'_, Progress> {
-        self.progress.lock().unwrap_or_else(PoisonError::into_inner)
-    }
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -119,3 +119,23 @@ fn a_node_is_reached_through_a_unix_socket() {
     let client = connect(&[path], |_| {});
     assert_eq!([(); 2].map(|()| pass(&client, &names, 1).resolved), [100, 0]);
 }
+
+#[test]
+fn what_is_replaced_or_deleted_does_not_come_back_from_the_second_home() {
+    let (cluster, names) = (Cluster::new(2), names(200, "test"));
+    let (two, one) = (cluster.client(2), cluster.client(1));
+    for name in &names {
+        let key = Key::new(name.as_name(), rtype::A);
+        RUNTIME.block_on(async {
+            two.put(&key, &answer(&key, 3600, &[192, 0, 2, 1])).await.unwrap();
+            two.flush().await;
+            // This clears the second home, so the hit below finds its copy missing.
+            one.put(&key, &answer(&key, 60, &[192, 0, 2, 2])).await.unwrap();
+            one.flush().await;
+            assert!(two.get(&key).await.unwrap().is_some());
+            assert_eq!(two.delete(&key).await, Ok(true));
+        });
+    }
+    RUNTIME.block_on(two.flush());
+    assert_eq!(cluster.stat("entries"), 0);
+}

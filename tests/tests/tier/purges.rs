@@ -140,6 +140,11 @@ fn nothing_that_a_purge_covers_is_stored_until_every_follower_has_finished() {
     assert_eq!((resolved_twice(&covered), resolved_twice(&unrelated)), ([20, 20], [20, 0]));
     let key = Key::new(covered[0].as_name(), rtype::A);
     let found = RUNTIME.block_on(client.lookup(&key, GetOptions::default())).unwrap();
+    let other = Key::new(unrelated[0].as_name(), rtype::AAAA);
+    let other_found = RUNTIME.block_on(client.lookup(&other, GetOptions::default())).unwrap();
+    let new = answer(&other, 300, &[0; 16]);
+    assert_eq!(RUNTIME.block_on(client.fill(&other, &new, other_found.generation)), Ok(()));
+    assert!(RUNTIME.block_on(client.put(&key, &answer(&key, 300, &[0; 4]))).is_err());
     follower.finish(heard.generation);
     let old = answer(&key, 300, &[192, 0, 2, 9]);
     assert_eq!(

@@ -20,27 +20,27 @@ use crate::tier::Session;
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const LAST_RETRY: Duration = Duration::from_secs(30);
 
-pub struct Link {
+pub struct NodeConnections {
     pub session: Arc<Session>,
     /// Each opens with its first call.
-    lanes: Box<[OnceLock<Lane>]>,
+    by_shard: Box<[OnceLock<ShardConnection>]>,
     /// Whether shard 0's calls go on the session's connection, which they do for one client.
     owns_control: bool,
     runtime: Handle,
 }
 
 /// A connection that the client can do without: the session's own takes its calls when it fails.
-struct Lane {
+struct ShardConnection {
     calls: Arc<Calls>,
     has_opened: Arc<AtomicBool>,
     task: AbortHandle,
 }
 
-impl Link {
+impl NodeConnections {
     pub fn new(session: Arc<Session>, owns_control: bool, runtime: Handle) -> Self {
         let count = session.endpoint.config.connections_per_node.min(session.shards.into());
         Self {
-            lanes: (0..count).map(|_| OnceLock::new()).collect(),
+            by_shard: (0..count).map(|_| OnceLock::new()).collect(),
             session,
             owns_control,
             runtime,
@@ -50,33 +50,33 @@ impl Link {
     /// The connection for a call. One that is still opening fails its calls if that takes long.
     #[inline]
     pub fn connection(&self, route: Route) -> &Arc<Calls> {
-        self.usable_lane(route).map_or(&self.session.control, |lane| &lane.calls)
+        self.usable_for(route).map_or(&self.session.control, |own| &own.calls)
     }
 
     /// The connection for a request that nobody would send again.
     #[inline]
     pub fn open_connection(&self, route: Route) -> &Arc<Calls> {
-        let lane = self.usable_lane(route).filter(|lane| lane.has_opened.load(Relaxed));
-        lane.map_or(&self.session.control, |lane| &lane.calls)
+        let own = self.usable_for(route).filter(|own| own.has_opened.load(Relaxed));
+        own.map_or(&self.session.control, |own| &own.calls)
     }
 
     pub fn usable_connections(&self) -> impl Iterator<Item = &Arc<Calls>> {
-        let lanes = self.lanes.iter().filter_map(|lane| Some(&lane.get()?.calls));
-        lanes.chain([&self.session.control]).filter(|calls| calls.is_usable())
+        let by_shard = self.by_shard.iter().filter_map(|own| Some(&own.get()?.calls));
+        by_shard.chain([&self.session.control]).filter(|calls| calls.is_usable())
     }
 
     #[inline]
-    fn usable_lane(&self, route: Route) -> Option<&Lane> {
-        let index = route.shard(self.session.shards.into()) % self.lanes.len();
+    fn usable_for(&self, route: Route) -> Option<&ShardConnection> {
+        let index = route.shard(self.session.shards.into()) % self.by_shard.len();
         if index == 0 && self.owns_control {
             return None;
         }
-        let lane = self.lanes[index].get_or_init(|| self.start_lane(index as u16));
-        Some(lane).filter(|lane| lane.calls.is_usable())
+        let own = self.by_shard[index].get_or_init(|| self.start(index as u16));
+        Some(own).filter(|own| own.calls.is_usable())
     }
 
     #[cold]
-    fn start_lane(&self, shard: u16) -> Lane {
+    fn start(&self, shard: u16) -> ShardConnection {
         let (session, has_opened) = (Arc::clone(&self.session), Arc::new(AtomicBool::new(false)));
         let calls = Calls::new(&session.endpoint);
         let (closing, opened) = (CloseOnDrop(Arc::clone(&calls)), Arc::clone(&has_opened));
@@ -84,11 +84,11 @@ impl Link {
             let closing = closing;
             session.ended.run_until_cancelled(keep_open(&session, shard, &closing.0, &opened)).await
         });
-        Lane { calls, has_opened, task: task.abort_handle() }
+        ShardConnection { calls, has_opened, task: task.abort_handle() }
     }
 }
 
-impl Drop for Lane {
+impl Drop for ShardConnection {
     fn drop(&mut self) {
         self.task.abort();
     }

@@ -8,7 +8,7 @@ use pith_protocol::{Generation, PurgeId, PurgeLog, PurgeRecord, PurgeRecordBuf};
 const HANDFUL_BYTES: usize = 64 << 10;
 
 #[derive(Default)]
-pub struct Progress {
+pub struct NodePurges {
     /// The node has every purge up to this generation of the client's log.
     applied: Generation,
     /// The later ones that it has too.
@@ -16,7 +16,7 @@ pub struct Progress {
     horizon: Option<PurgeId>,
 }
 
-impl Progress {
+impl NodePurges {
     pub fn note(&mut self, record: PurgeRecord<'_>) {
         self.ahead.insert(record.id());
         if record.is_horizon() {

@@ -8,12 +8,12 @@ use crate::connection::{Endpoint, Received, Wire};
 use crate::error::Error;
 use crate::tier::Member;
 
-pub struct Line {
+pub struct AdminConnection {
     wire: Wire,
     pub endpoint: Endpoint,
 }
 
-impl Line {
+impl AdminConnection {
     pub async fn open(member: &Member) -> Result<Self, Error> {
         let (wire, _) = member.endpoint.open(Hello::OPERATOR_SHARD).await?;
         Ok(Self { wire, endpoint: member.endpoint.clone() })
