@@ -138,8 +138,8 @@ impl Encoder {
                 other => KeyFields::of(key, &other.to_bytes()).write(fields, &mut draft.out),
             }
             let excess = |record: &_| admission.ttl(record) - admission.lifetime;
-            let name = message.question().name;
-            name.with_lowercase(|name| draft.message(&message, name, records, excess, &errors));
+            draft.lowercase_question(message.question().name);
+            draft.message(&message, records, excess, &errors);
         });
         self.lifetimes[entry.index()] = Lifetime {
             seconds: admission.lifetime,

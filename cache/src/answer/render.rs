@@ -47,10 +47,12 @@ impl Renderer {
             return false;
         }
         let started = self.start(entry);
+        let (name, stored) = (key.question.name.as_bytes(), started.name());
+        let is_lowercase = name == stored;
         let is_own = started.key_fields.equals(&KeyFields::of(key, &[]))
-            && key.question.name.is_spelled_by(started.name());
+            && (is_lowercase || name.eq_ignore_ascii_case(stored));
         if is_own {
-            started.finish(key, Ttls::fresh(entry.meta.deadline - now));
+            started.finish_as(key, Ttls::fresh(entry.meta.deadline - now), is_lowercase);
         }
         is_own
     }
@@ -123,14 +125,24 @@ impl Started<'_, '_> {
         &self.renderer.response[Header::LEN..self.name_end]
     }
 
-    #[inline]
     fn finish(self, key: &Key<'_>, ttls: Ttls) {
+        self.finish_as(key, ttls, false);
+    }
+
+    /// If the key's name is known to be in lower case, the response has its spelling already.
+    #[inline]
+    fn finish_as(self, key: &Key<'_>, ttls: Ttls, is_lowercase: bool) {
         self.renderer.write_rest(self.records, self.response_fields, key, ttls);
+        // Only now, because other names may repeat the question's in lower case.
+        if !is_lowercase {
+            Writer::new(&mut self.renderer.response, Header::LEN)
+                .slice(key.question.name.as_bytes());
+        }
     }
 }
 
 impl Renderer {
-    /// Only [`Started::finish`] calls this, so the question's name is in place.
+    /// Only [`Started`] calls this, so the question's name is in place.
     #[inline(never)]
     fn write_rest(
         &mut self,
@@ -139,7 +151,7 @@ impl Renderer {
         key: &Key<'_>,
         ttls: Ttls,
     ) {
-        let (question, is_capitalised) = (key.question, key.question.name.may_have_uppercase());
+        let question = key.question;
         let mut out = Writer::new(&mut self.response, Header::LEN + question.name.as_bytes().len());
         out.u32(u32::from(question.qtype) << 16 | u32::from(question.qclass));
         let (mut records, errors) =
@@ -158,10 +170,6 @@ impl Renderer {
             .with(Flags::CD, key.checking_disabled);
         out.patch(0, Header { id: 0, flags, questions: 1, records }.to_bytes());
         self.len = out.at;
-        // Only now, because other names may repeat the question's in lower case.
-        if is_capitalised {
-            Writer::new(&mut self.response, Header::LEN).slice(question.name.as_bytes());
-        }
     }
 }
 

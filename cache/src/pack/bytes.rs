@@ -79,9 +79,20 @@ impl<'a> Writer<'a> {
 
     #[inline]
     pub fn patch<const N: usize>(&mut self, at: usize, bytes: [u8; N]) {
+        *self.room_at(at) = bytes;
+    }
+
+    /// The next `N` bytes, for several writes under one check. The caller moves the cursor.
+    #[inline]
+    pub fn room<const N: usize>(&mut self) -> &mut [u8; N] {
+        self.room_at(self.at)
+    }
+
+    #[inline]
+    fn room_at<const N: usize>(&mut self, at: usize) -> &mut [u8; N] {
         // With the slack, this one check covers both ends.
         assert!(at < CAPACITY);
-        self.bytes[at..][..N].copy_from_slice(&bytes);
+        self.bytes[at..].first_chunk_mut().expect("there is slack")
     }
 
     #[inline]

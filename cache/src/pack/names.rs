@@ -173,7 +173,12 @@ impl Names {
     /// Fills the gaps in the first `len` bytes of the draft.
     #[inline(never)]
     pub fn splice(&mut self, draft: &Buffer, len: usize) {
-        self.cut();
+        match self.gaps.len() {
+            0 => {}
+            1 => self.cut::<1>(),
+            2 => self.cut::<2>(),
+            _ => self.cut::<LANES>(),
+        }
         let (mut out, mut steps) = (Writer::new(&mut self.whole, self.whole_len), [0; LANES]);
         let (first_inner, mut drafted) = (self.symbols.first_inner(), self.drafted);
         for gap in &self.gaps {
@@ -220,11 +225,11 @@ impl Names {
 
     /// A lane that ends early goes on over old text, whose codes nobody reads.
     #[inline]
-    fn cut(&mut self) {
-        let (mut ats, used) = ([0; LANES], self.gaps.len().min(LANES));
+    fn cut<const USED: usize>(&mut self) {
+        let mut ats = [0; USED];
         for step in 0..LANE_LEN {
             let mut any_short = 0;
-            for (lane, Lane { text, choices }) in self.lanes[..used].iter_mut().enumerate() {
+            for (lane, Lane { text, choices }) in self.lanes[..USED].iter_mut().enumerate() {
                 let word = text[ats[lane] % LANE_LEN..].first_chunk::<MAX_SYMBOL_LEN>();
                 let choice = self.symbols.best(u64::from_le_bytes(*word.expect("there is slack")));
                 choices[step] = choice;
@@ -292,8 +297,9 @@ fn write_codes(choices: [u16; GROUP], first_inner: usize, out: &mut Writer<'_>) 
     let codes = codes & cast::<_, u32x8>(kept);
     let twos: u64x4 = cast(codes & u32x8::splat(0xFFF) | (codes >> 16_u32) << 12_u32);
     let fours = twos & u64x4::splat(0xFF_FFFF) | (twos >> 32_u32) << 24_u32;
+    let room = out.room::<32>();
     for (index, four) in fours.to_array().into_iter().enumerate() {
-        out.patch(out.at + 6 * index, four.to_le_bytes());
+        room[6 * index..][..8].copy_from_slice(&four.to_le_bytes());
     }
     out.at += (3 * count).div_ceil(2);
     (count, ends != 0)

@@ -1,7 +1,7 @@
 //! Turns a parsed message's question and records into runs.
 
 use pith_protocol::dns::{
-    CLASS_IN, Header, Layout, Message, POINTER, Record, Section, rtype, spelled_len,
+    CLASS_IN, Header, Layout, Message, Name, POINTER, Record, Section, rtype, spelled_len,
 };
 
 use super::names::{Destination, MAX_SHARED_NAMES, Names, Window, common_prefix};
@@ -56,7 +56,7 @@ impl Run {
 
     /// Adds the address of two `HALF`s that `wire` ends with, unless it must start a new run. Its
     /// record differs from the one before it in nothing else.
-    #[inline]
+    #[inline(always)]
     fn add_address<const HALF: usize>(
         &mut self,
         wire: &[u8],
@@ -88,21 +88,27 @@ impl Run {
 }
 
 impl Draft<'_> {
-    /// Packs `name` for the question, from which it may differ in letter case, then some of the
-    /// records from the first on, then `extra`. `excess` gives a record's TTL less the base that
-    /// unpacking will add.
+    /// Turns the question's name to lower case. Call it before [`message`](Self::message).
+    #[inline]
+    pub fn lowercase_question(&mut self, name: Name<'_>) {
+        if name.may_have_uppercase() {
+            self.source.front[Header::LEN..][..name.as_bytes().len()].make_ascii_lowercase();
+        }
+    }
+
+    /// Packs the question's name, then some of the records from the first on, then `extra`.
+    /// `excess` gives a record's TTL less the base that unpacking will add.
     #[inline]
     pub fn message(
         &mut self,
         message: &Message<'_>,
-        name: &[u8],
         records: &[Record],
         excess: impl Fn(&Record) -> u32,
         extra: &[u8],
     ) {
         let Self { out, source } = self;
         let (wire, question) = (message.as_bytes(), message.question());
-        source.question(message, name, out);
+        source.question(message, out);
 
         let (mut section, mut class, mut expected_owner) =
             (Section::Answer, CLASS_IN, QUESTION_POINTER);
@@ -228,10 +234,8 @@ impl NameSource {
     }
 
     #[inline(always)]
-    fn question(&mut self, message: &Message<'_>, name: &[u8], out: &mut Writer<'_>) {
-        if message.question().name.may_have_uppercase() {
-            self.front[Header::LEN..][..name.len()].copy_from_slice(name);
-        }
+    fn question(&mut self, message: &Message<'_>, out: &mut Writer<'_>) {
+        let name = message.question().name.as_bytes();
         debug_assert_eq!(self.front[..Header::LEN], message.as_bytes()[..Header::LEN]);
         self.question_len = name.len();
         let spelled = window(&self.front, Header::LEN);

@@ -137,12 +137,21 @@ impl Symbols {
             }
             out.repeat(Header::LEN, next.into());
         }
-        let mut copy = |code: usize| {
-            out.prefix(self.words[code].to_le_bytes(), self.lengths[code].into());
-            code < self.first_inner
-        };
         let mut codes = Codes::new(packed);
-        while !copy(codes.first()) && !copy(codes.second()) {}
+        loop {
+            // A length is one byte, so two symbols fit whatever the table says.
+            let (room, mut len) = (out.room::<{ 256 + MAX_SYMBOL_LEN }>(), 0);
+            let mut copy = |code: usize| {
+                room[len..][..MAX_SYMBOL_LEN].copy_from_slice(&self.words[code].to_le_bytes());
+                len += usize::from(self.lengths[code]);
+                code < self.first_inner
+            };
+            let has_ended = copy(codes.first()) || copy(codes.second());
+            out.at += len;
+            if has_ended {
+                return;
+            }
+        }
     }
 
     /// Takes a packed question name off the front of `packed`.

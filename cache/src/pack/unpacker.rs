@@ -163,14 +163,22 @@ fn addresses<const HALF: usize>(
     owner: [u8; 2],
     out: &mut Writer<'_>,
 ) {
-    let step = 2 - usize::from(are_neighbours);
-    let halves = packed.slice(HALF * (2 + step * (count - 1))).as_chunks::<HALF>().0;
-    for index in 0..count {
-        out.array(fixed);
-        out.u16(2 * HALF as u16);
-        out.array(halves[index * 2 * (step - 1)]);
-        out.array(halves[index * step + 1]);
-        out.array(owner);
+    let mut record = |first_half: [u8; HALF], second_half: [u8; HALF]| {
+        let room = out.room::<32>();
+        room[..8].copy_from_slice(&fixed);
+        room[8..Record::FIXED_LEN].copy_from_slice(&(2 * HALF as u16).to_be_bytes());
+        let data = &mut room[Record::FIXED_LEN..];
+        data[..HALF].copy_from_slice(&first_half);
+        data[HALF..][..HALF].copy_from_slice(&second_half);
+        data[2 * HALF..][..2].copy_from_slice(&owner);
+        out.at += Record::FIXED_LEN + 2 * HALF + owner.len();
+    };
+    if are_neighbours {
+        let first_half = packed.array();
+        packed.slice(HALF * count).as_chunks().0.iter().for_each(|&half| record(first_half, half));
+    } else {
+        let addresses = packed.slice(2 * HALF * count).as_chunks().0.as_chunks().0;
+        addresses.iter().for_each(|&[first_half, second_half]| record(first_half, second_half));
     }
 }
 

@@ -115,7 +115,7 @@ impl RedisEncoder {
         fields.write(&mut draft.out);
         let excess = |record: &Record| record.ttl.wrapping_sub(fields.base_ttl);
         let tail = if trailer.is_some() { &[] } else { tail };
-        draft.message(message, question.name.as_bytes(), message.records(), excess, tail);
+        draft.message(message, message.records(), excess, tail);
         if let Some(trailer) = trailer {
             draft.out.u32(trailer.expires_at);
         }

@@ -38,6 +38,11 @@ impl<'a> RedisKey<'a> {
         Self { database, bytes, digest: bytes.try_into().ok().and_then(from_upper_hex) }
     }
 
+    /// The key as it was given.
+    pub fn as_bytes(&self) -> &'a [u8] {
+        self.bytes
+    }
+
     #[inline]
     pub(super) fn compact(&self) -> CompactKey<'_> {
         match &self.digest {

@@ -102,6 +102,11 @@ impl Shard {
             keys.iter_mut().for_each(|key| self.store.prefetch_entry(probe_of(key)));
             self.packer.finish();
             let looks_ahead = self.store.has_much_to_prefetch();
+            if looks_ahead {
+                keys.iter_mut()
+                    .take(LOOKAHEAD)
+                    .for_each(|key| self.store.prefetch_rest(probe_of(key)));
+            }
             for (turn, item) in batch.iter().enumerate() {
                 if looks_ahead && let Some(later) = keys.get_mut(turn + LOOKAHEAD) {
                     self.store.prefetch_rest(probe_of(later));

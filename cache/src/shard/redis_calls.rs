@@ -7,7 +7,7 @@ use crate::pack::EntryId;
 use crate::purges::WriteCheck;
 use crate::redis_entry::{self, PreparedRedisKey, RedisError, RedisKey};
 use crate::restore_filter::SHORT_LIVED;
-use crate::store::Place;
+use crate::store::{Meta, Place};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RedisHit<'a> {
@@ -33,7 +33,8 @@ impl Shard {
             self.store.misses.count_absent(hash, now);
             return None;
         };
-        let times = self.store.times(place);
+        let entry = self.store.entry(place);
+        let (meta, times) = (entry.meta, redis_entry::times_of(entry.body, entry.meta));
         if times.gone_at <= now {
             self.counts.redis.misses += 1;
             self.store.misses.count_expired(hash);
@@ -43,12 +44,16 @@ impl Shard {
             true => self.counts.redis.hits += 1,
             false => self.counts.redis.stale_hits += 1,
         }
-        Some(self.redis_hit(place))
+        self.redis.unpacker.unpack(entry);
+        Some(self.redis_hit(place, meta))
     }
 
     /// As [`lookup_copy`](Self::lookup_copy), for a Redis entry.
     pub fn redis_get_copy(&mut self, key: PreparedRedisKey<'_>, now: u32) -> Option<RedisHit<'_>> {
-        self.find_live_redis(&key, now).map(|place| self.redis_hit(place))
+        let place = self.find_live_redis(&key, now)?;
+        let entry = self.store.entry(place);
+        self.redis.unpacker.unpack(entry);
+        Some(self.redis_hit(place, entry.meta))
     }
 
     /// Stores an entry, which is served until just before the second `expires_at`. It is refused if
@@ -138,13 +143,11 @@ impl Shard {
         Restored::Stored
     }
 
+    /// Counts a hit on the entry that has just been unpacked.
     #[inline]
-    fn redis_hit(&mut self, place: Place) -> RedisHit<'_> {
-        let entry = self.store.entry(place);
-        let (hits, expires_at) = (entry.meta.hits, redis_entry::expiry_of(entry.meta));
-        self.redis.unpacker.unpack(entry);
-        self.store.count_hit(place, hits);
-        RedisHit { value: self.redis.unpacker.value(), expires_at }
+    fn redis_hit(&mut self, place: Place, meta: Meta) -> RedisHit<'_> {
+        self.store.count_hit(place, meta.hits);
+        RedisHit { value: self.redis.unpacker.value(), expires_at: redis_entry::expiry_of(meta) }
     }
 
     /// The key's entry, which may have expired.

@@ -134,7 +134,7 @@ impl Log {
     }
 
     /// Puts an entry in a gap, if it may and there is one, and else at the end of the queue.
-    #[inline]
+    #[inline(always)]
     pub fn add(
         &mut self,
         may_fill_hole: bool,

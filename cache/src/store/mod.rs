@@ -241,7 +241,7 @@ impl<C: Contents> Store<C> {
 
     /// Stores a body, in place of the entry for which `has_key` holds, whose hits it inherits. A new
     /// key that comes with hits skips probation.
-    #[inline]
+    #[inline(always)]
     pub fn put(
         &mut self,
         mut probe: Probe,
@@ -254,11 +254,13 @@ impl<C: Contents> Store<C> {
         self.make_room(body.bytes.len(), now);
         let times = self.contents.times(body.bytes, meta);
         let mut queue = Queue::probation(times.stale_at.saturating_sub(now));
-        let may_collide = self.first(&mut probe).is_some();
-        let old =
-            self.find(probe, |entry| has_key(entry).then_some((entry.meta.hits, entry.cell_ids)));
-        if may_collide && old.is_none() {
-            self.limit_collisions(probe.hash);
+        let mut old = None;
+        if let Some(first) = self.first(&mut probe) {
+            let entry = self.entry(first);
+            old = match has_key(entry) {
+                true => Some((first, (entry.meta.hits, entry.cell_ids))),
+                false => self.find_among_collisions(probe.hash, first, has_key),
+            };
         }
         let may_fill_hole = self.has_memory_to_spare();
         let spare_pages = self.has_spare_pages().then_some(&mut self.pool);
@@ -341,17 +343,25 @@ impl<C: Contents> Store<C> {
         })
     }
 
+    /// Finds a key that is not the first with its hash, and gives its hits and cells. If there is
+    /// no such key, it makes sure that there is room for one more.
     #[cold]
-    fn limit_collisions(&mut self, hash: u64) {
-        let mut seen = 0;
-        let last_allowed = self.index.find(hash, |place| {
-            seen += 1;
-            (seen == MAX_COLLISIONS).then_some(place)
+    fn find_among_collisions(
+        &mut self,
+        hash: u64,
+        first: Place,
+        mut has_key: impl FnMut(Entry<'_>) -> bool,
+    ) -> Option<(Place, (u8, CellIds))> {
+        let mut keys = 1;
+        let found = self.find_other(hash, first, |entry| {
+            keys += 1;
+            has_key(entry).then_some((entry.meta.hits, entry.cell_ids))
         });
-        if let Some(place) = last_allowed {
-            self.remove(place);
+        if found.is_none() && keys >= MAX_COLLISIONS {
+            self.remove(first);
             self.reclaimer.evictions += 1;
         }
+        found
     }
 }
 

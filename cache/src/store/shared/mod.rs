@@ -26,7 +26,9 @@ const RATE_WINDOW: f32 = 128.0;
 const RESTORE_BOOST: f32 = 32.0;
 const RESTORE_RATE: f32 = 0.5;
 /// Of the names that are not worth sharing, one in this many is still looked up, to keep the rate.
-const SAMPLED: u8 = 8;
+const SAMPLED: u8 = 16;
+/// After this many names without a repeat, only the sample is looked at.
+const QUIET_NAMES: u64 = 256;
 
 const NAME_LENGTHS: usize = 8;
 const CLASSES: usize = 2 * NAME_LENGTHS + 1;
@@ -45,6 +47,8 @@ pub struct SharedPieces {
     hasher: KeyHasher,
     /// By [`class_of`] a piece, the share of new entries whose piece had been seen.
     repeat_rates: [f32; CLASSES],
+    /// How many pieces of names have been looked up since one was found.
+    names_since_repeat: u64,
     /// The piece that is being looked up.
     gathered: Vec<u8>,
     /// The body that is being stored, without its shared pieces.
@@ -67,6 +71,7 @@ impl SharedPieces {
             is_restoring: false,
             hasher,
             repeat_rates: [0.0; _],
+            names_since_repeat: 0,
             gathered: Vec::new(),
             remainder: Vec::new(),
         }
@@ -82,8 +87,27 @@ impl SharedPieces {
 
     /// Moves a new body's pieces into cells, where that pays, and returns what is left of it.
     /// `replaced` has the cells of the entry that it replaces, which must still be held.
-    #[inline]
+    #[inline(always)]
     pub fn share<'a>(
+        &'a mut self,
+        body: Body<'a>,
+        replaced: Option<CellIds>,
+        spare_pages: Option<&mut Pool>,
+    ) -> (&'a [u8], CellIds) {
+        // Where names do not repeat, most entries need no second look.
+        let may_share = body.spans.last().is_some_and(|last| {
+            self.names_since_repeat < QUIET_NAMES
+                || last.piece == Piece::Soa
+                || is_sampled(body.bytes, &body.spans[0])
+        });
+        match may_share || replaced.is_some_and(|ids| ids != CellIds::default()) {
+            true => self.share_each(body, replaced, spare_pages),
+            false => (body.bytes, CellIds::default()),
+        }
+    }
+
+    #[inline(never)]
+    fn share_each<'a>(
         &'a mut self,
         body: Body<'a>,
         replaced: Option<CellIds>,
@@ -125,9 +149,8 @@ impl SharedPieces {
             rate = rate.max((rate * RESTORE_BOOST).min(RESTORE_RATE));
         }
         let pays = rate * (len as f32 + CELL_OVERHEAD) >= CELL_OVERHEAD + ID_BYTES + MIN_GAIN;
-        // The sample goes by the name, so that a name's repeats are in it together.
-        let is_sampled = || body[first.start.midpoint(first.end) as usize].is_multiple_of(SAMPLED);
-        let is_wanted = pays || first.piece == Piece::Soa || replaced.is_some() || is_sampled();
+        let is_wanted =
+            pays || first.piece == Piece::Soa || replaced.is_some() || is_sampled(body, first);
         (is_wanted && len as usize <= MAX_PIECE).then_some(pays)
     }
 
@@ -163,6 +186,9 @@ impl SharedPieces {
         if replaced.is_none() {
             let rate = &mut self.repeat_rates[class_of(spans)];
             *rate += (f32::from(seen.is_some()) - *rate) / RATE_WINDOW;
+            if spans[0].piece == Piece::Names {
+                self.names_since_repeat = seen.map_or(self.names_since_repeat + 1, |_| 0);
+            }
         }
         if let Some(id) = seen.flatten().filter(join) {
             return Some(id);
@@ -198,6 +224,12 @@ impl SharedPieces {
         };
         cells.max(MIN_RECENT).min(limit)
     }
+}
+
+/// The sample goes by the name, so that a name's repeats are in it together.
+#[inline]
+fn is_sampled(body: &[u8], name: &Span) -> bool {
+    body[name.start.midpoint(name.end) as usize].is_multiple_of(SAMPLED)
 }
 
 /// Pieces of one class tend to repeat alike. A short name is often a web site's, and is asked in
