@@ -16,6 +16,8 @@ use rustix::fs::{MemfdFlags, memfd_create};
 
 /// Enough of a real capture for its header and some packets.
 const SEED_BYTES: usize = 2048;
+/// One line of a list may have a count of billions.
+const MAX_LOOKUPS: u64 = 1000;
 
 fuzz_target!(init: seeds::write(files), |input: &[u8]| {
     let mut file = File::from(memfd_create("capture", MemfdFlags::empty()).unwrap());
@@ -23,7 +25,7 @@ fuzz_target!(init: seeds::write(files), |input: &[u8]| {
     let path = format!("/proc/self/fd/{}", file.as_raw_fd());
     let Ok(mut capture) = Capture::open(path.as_ref(), &[53]) else { return };
     let (mut parser, mut lookups) = (Parser::new(), 0);
-    loop {
+    while lookups < MAX_LOOKUPS {
         match capture.next_exchange() {
             Ok(Some(exchange)) => {
                 let entry = exchange.entry(0);
@@ -38,13 +40,15 @@ fuzz_target!(init: seeds::write(files), |input: &[u8]| {
 
 fn files() -> Vec<Vec<u8>> {
     let mut files = vec![b"\xEF\xBB\xBF; a list\r\nexample.com A\r\nwww.test. TYPE65\n".to_vec()];
+    files.push(b"rank,domain,type\n1,\"b\xC3\xBC.test\",28\n      2 a\\.b.test MX\n".to_vec());
     for response in seeds::responses().iter().take(4) {
         let (query, mut messages) = (seeds::query_for(response), Vec::new());
         message_file::write(&query, &mut messages);
         message_file::write(response, &mut messages);
         files.extend([messages, pcap(response), dnstap(&query)]);
     }
-    for entry in seeds::corpus("formats").into_iter().flat_map(|path| fs::read_dir(path).unwrap()) {
+    let folders = ["formats", "tunnels"].into_iter().flat_map(seeds::corpus);
+    for entry in folders.flat_map(|path| fs::read_dir(path).unwrap()) {
         let mut file = fs::read(entry.unwrap().path()).unwrap();
         file.truncate(SEED_BYTES);
         files.push(file);

@@ -1,6 +1,8 @@
 //! What a capture holds.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{BuildHasher, Hash};
 
 use anyhow::{Result, bail};
 use domain::base::iana::{Rcode, Rtype};
@@ -8,24 +10,35 @@ use pith_protocol::Key;
 use pith_protocol::dns::{Flags, Message};
 use serde::{Serialize, Serializer};
 
-use super::exchanges::hash_of;
 use crate::figures::count;
-use crate::report::{Findings, Report, Table};
+use crate::report::{Report, Table};
 
 /// Keeping this many of the smallest hashes counts exactly up to here, and within 2% beyond.
 const SKETCH: usize = 16_384;
 const SHOWN_TYPES: usize = 12;
 
+/// Why a packet, frame or line was left out.
+pub type Reason = Cow<'static, str>;
+
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Census {
     pub file: String,
     pub format: &'static str,
+    /// These two include the copies of a packet, as in other tools.
     pub queries: u64,
     pub responses: u64,
     /// Queries, and responses whose query was not captured.
     pub lookups: u64,
     /// Lookups without a captured response, which were given an invented one.
     pub synthesized: u64,
+    /// Dynamic updates (RFC 2136). They are not lookups, and are also listed in `skipped`.
+    pub updates: u64,
+    /// Whether there is DNS besides lookups, such as an update or a NOTIFY.
+    #[serde(skip)]
+    pub(super) has_other_dns: bool,
+    /// Whether some line of a list stood for several lookups.
+    #[serde(skip)]
+    has_counts: bool,
     /// Queries with RD clear, such as a resolver sends upstream.
     pub iterative_queries: u64,
     pub dnssec_ok_lookups: u64,
@@ -43,7 +56,7 @@ pub struct Census {
     #[serde(serialize_with = "by_rcode_name")]
     response_codes: BTreeMap<u8, u64>,
     /// Packets, frames and lines that were left out, by reason.
-    pub skipped: BTreeMap<&'static str, u64>,
+    pub skipped: BTreeMap<Reason, u64>,
     pub warnings: Vec<String>,
 }
 
@@ -52,14 +65,15 @@ impl Census {
         Self { file, format, ..Self::default() }
     }
 
-    pub(super) fn count_message(&mut self, message: &Message<'_>, time: Option<u64>) {
+    pub(super) fn count_message(&mut self, message: &Message<'_>, time: Option<u64>, times: u64) {
         let flags = message.header().flags;
         if flags.has(Flags::QR) {
             self.responses += 1;
             self.response_bytes += message.as_bytes().len() as u64;
             *self.response_codes.entry(flags.rcode()).or_default() += 1;
         } else {
-            self.queries += 1;
+            self.queries += times;
+            self.has_counts |= times > 1;
             self.iterative_queries += u64::from(!flags.has(Flags::RD));
         }
         if let Some(time) = time {
@@ -68,12 +82,12 @@ impl Census {
         }
     }
 
-    pub(super) fn count_lookup(&mut self, key: &Key<'_>, was_answered: bool) {
-        self.lookups += 1;
-        self.synthesized += u64::from(!was_answered);
-        self.dnssec_ok_lookups += u64::from(key.dnssec_ok);
-        self.subnet_lookups += u64::from(key.subnet.is_some());
-        *self.types.entry(key.question.qtype).or_default() += 1;
+    pub(super) fn count_lookup(&mut self, key: &Key<'_>, was_answered: bool, times: u64) {
+        self.lookups += times;
+        self.synthesized += times * u64::from(!was_answered);
+        self.dnssec_ok_lookups += times * u64::from(key.dnssec_ok);
+        self.subnet_lookups += times * u64::from(key.subnet.is_some());
+        *self.types.entry(key.question.qtype).or_default() += times;
         let hash = hash_of(key);
         let is_small = self.sketch.len() < SKETCH || self.sketch.last() > Some(&hash);
         if is_small && self.sketch.insert(hash) {
@@ -84,7 +98,11 @@ impl Census {
         }
     }
 
-    pub(super) fn ensure_some(&self) -> Result<()> {
+    pub(super) fn ensure_dns(&self) -> Result<()> {
+        if self.has_other_dns { Ok(()) } else { self.ensure_lookups() }
+    }
+
+    pub(super) fn ensure_lookups(&self) -> Result<()> {
         let Self { file, format, .. } = self;
         let skipped =
             self.skipped.iter().map(|(reason, count)| format!("; skipped, {reason}: {count}"));
@@ -95,6 +113,7 @@ impl Census {
         };
         match *format {
             _ if self.lookups > 0 => Ok(()),
+            _ if self.has_other_dns => bail!("{file} holds DNS, but no lookups{}", details()),
             "query list" => bail!(
                 "{file} is not pcap, pcapng, dnstap or a message file, and has no line such as \"example.com A\"{}",
                 details()
@@ -104,6 +123,22 @@ impl Census {
             }
             _ => bail!("{file} holds no DNS{}", details()),
         }
+    }
+
+    pub fn is_distinct_exact(&self) -> bool {
+        self.sketch.len() < SKETCH
+    }
+
+    /// From the first message to the last, if the file has times.
+    pub fn seconds(&self) -> Option<f64> {
+        seconds(self.span)
+    }
+
+    /// The lookups of the commonest types, and the responses of each code.
+    pub fn tables(&self) -> impl Iterator<Item = Table> {
+        let types = counts("Lookups by type", type_names(&self.types), SHOWN_TYPES);
+        let codes = counts("Responses by code", rcode_names(&self.response_codes), usize::MAX);
+        [types, codes].into_iter().filter(|table| !table.rows.is_empty())
     }
 
     /// Says where a report's traffic came from, and what was wrong with it.
@@ -119,6 +154,9 @@ impl Census {
         report.notes.extend((self.iterative_queries > 0).then(|| {
             format!("{} queries have RD clear. If they are a resolver's own, filter them out: they are not a cache's lookups.", count(self.iterative_queries))
         }));
+        report.notes.extend(self.has_counts.then(|| {
+            "A line with a count stands for that many lookups in a row. Real ones are spread out, so a small cache would hit less often.".into()
+        }));
         if !self.skipped.is_empty() {
             report.tables.push(counts(
                 "Skipped",
@@ -129,39 +167,9 @@ impl Census {
     }
 }
 
-impl Findings for Census {
-    fn report(&self) -> Report {
-        let share = |part: u64| format!("{:.1}%", 100.0 * part as f64 / self.lookups as f64);
-        let about = if self.sketch.len() < SKETCH { "" } else { "about " };
-        let mut facts = vec![
-            ("queries", count(self.queries)),
-            ("responses", count(self.responses)),
-            ("distinct keys", format!("{about}{}", count(self.distinct_keys))),
-            ("with DO", share(self.dnssec_ok_lookups)),
-            ("with a subnet", share(self.subnet_lookups)),
-        ];
-        facts.extend(
-            self.response_bytes
-                .checked_div(self.responses)
-                .map(|mean| ("mean response", format!("{mean} bytes"))),
-        );
-        facts.extend(seconds(self.span).filter(|&seconds| seconds > 0.0).map(|seconds| {
-            (
-                "time",
-                format!("{seconds:.3} s, {:.1} lookups a second", self.lookups as f64 / seconds),
-            )
-        }));
-        let mut tables = vec![counts("Lookups by type", type_names(&self.types), SHOWN_TYPES)];
-        tables.extend(
-            (self.responses > 0).then(|| {
-                counts("Responses by code", rcode_names(&self.response_codes), usize::MAX)
-            }),
-        );
-        let mut report =
-            Report { title: "pith-loadgen inspect".into(), facts, tables, ..Report::default() };
-        self.annotate(&mut report);
-        report
-    }
+/// It is the same in every run, so that a file always gives the same result.
+pub fn hash_of(value: impl Hash) -> u64 {
+    foldhash::quality::FixedState::default().hash_one(value)
 }
 
 /// The `limit` most frequent, and then the others together.

@@ -1,19 +1,19 @@
-//! A window that slides over a file's bytes, after any gzip has been undone.
+//! A window that slides over a file's bytes, after any compression has been undone.
 
 use std::io::{self, Cursor, ErrorKind, Read};
 use std::path::Path;
 
+use super::compression::Compression;
 use crate::files;
 
 const CHUNK: usize = 1 << 18;
-const GZIP: [u8; 3] = [0x1F, 0x8B, 8];
 
-pub(super) struct Input {
-    source: Box<dyn Read + Send>,
+pub struct Input {
+    reader: Box<dyn Read + Send>,
     window: Vec<u8>,
     start: usize,
     offset: u64,
-    is_cut: bool,
+    fault: Option<String>,
 }
 
 impl Input {
@@ -24,18 +24,21 @@ impl Input {
     pub fn open(path: &Path) -> io::Result<Self> {
         let mut input = Self::new(files::open(path)?);
         input.read_more()?;
-        if input.bytes().starts_with(&GZIP) {
-            input = Self::new(flate2::read::MultiGzDecoder::new(input.into_reader()));
+        if let Some(compression) = Compression::of(input.bytes()) {
+            input = Self::new(compression.undo(input.into_reader()));
             input.read_more()?;
         }
         Ok(input)
     }
 
     /// The unread bytes as UTF-8, without a byte order mark.
-    pub fn into_text(self) -> Self {
+    pub fn into_text(self) -> io::Result<Self> {
         let mut decoder = encoding_rs_io::DecodeReaderBytesBuilder::new();
-        let is_cut = self.is_cut;
-        Self { is_cut, ..Self::new(decoder.strip_bom(true).build(self.into_reader())) }
+        let fault = self.fault.clone();
+        let mut text =
+            Self { fault, ..Self::new(decoder.strip_bom(true).build(self.into_reader())) };
+        text.read_more()?;
+        Ok(text)
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -47,32 +50,37 @@ impl Input {
         self.offset += len as u64;
     }
 
-    /// False at the end of the file.
+    /// False at the end of the file, or of the part that can be decompressed.
     pub fn read_more(&mut self) -> io::Result<bool> {
         self.window.drain(..std::mem::take(&mut self.start));
         let before = self.window.len();
         // Doubling keeps the search for the end of a long record linear.
-        match self.source.by_ref().take(CHUNK.max(before) as u64).read_to_end(&mut self.window) {
-            Err(error) if error.kind() == ErrorKind::UnexpectedEof => self.is_cut = true,
-            other => drop(other?),
+        let mut reader = self.reader.by_ref().take(CHUNK.max(before) as u64);
+        if let Err(error) = reader.read_to_end(&mut self.window) {
+            self.fault = Some(match error.kind() {
+                _ if error.raw_os_error().is_some() => return Err(error),
+                ErrorKind::UnexpectedEof => "is cut short".into(),
+                _ => format!("cannot be decompressed ({error})"),
+            });
+            self.reader = Box::new(io::empty());
         }
         Ok(self.window.len() > before)
     }
 
-    /// Whether the gzip stream ended too soon.
-    pub fn is_cut(&self) -> bool {
-        self.is_cut
+    /// Why decompression stopped early, in words that follow "the file".
+    pub fn fault(&self) -> Option<&str> {
+        self.fault.as_deref()
     }
 
     pub fn offset(&self) -> u64 {
         self.offset
     }
 
-    fn new(source: impl Read + Send + 'static) -> Self {
-        Self { source: Box::new(source), window: Vec::new(), start: 0, offset: 0, is_cut: false }
+    fn new(reader: impl Read + Send + 'static) -> Self {
+        Self { reader: Box::new(reader), window: Vec::new(), start: 0, offset: 0, fault: None }
     }
 
     fn into_reader(self) -> impl Read + Send {
-        Cursor::new(self.bytes().to_vec()).chain(self.source)
+        Cursor::new(self.bytes().to_vec()).chain(self.reader)
     }
 }

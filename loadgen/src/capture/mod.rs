@@ -1,62 +1,30 @@
 //! Streams the DNS traffic of a file: pcap, pcapng, dnstap, a query list or a message file.
 //!
-//! The format is told from the content, and any of them may be gzipped. Memory stays bounded
-//! whatever the file's size. A file that is cut short gives what it has, with a warning.
+//! [`input`] supplies the bytes, one of the [`formats`] finds the DNS messages in them, and
+//! [`pairing`] joins queries with responses. Memory stays bounded whatever the file's size. A file
+//! that is cut short gives what it has, with a warning.
 
+mod busiest;
 mod census;
-mod dnstap;
-mod exchanges;
+mod compression;
+mod formats;
 mod input;
 mod packets;
-mod pcap;
-mod query_list;
-mod recent;
-mod tcp;
+mod pairing;
 
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
-use pith_protocol::message_file;
+use anyhow::{Context, Result};
 
+pub use busiest::{Busiest, Ranked};
 pub use census::Census;
-pub use exchanges::Exchange;
-pub(crate) use exchanges::hash_of;
+pub(crate) use census::hash_of;
+pub use pairing::Exchange;
 
-use self::exchanges::Pairing;
+use self::formats::{Format, Step};
 use self::input::Input;
+use self::pairing::Pairing;
 use crate::traffic::unix_seconds;
-
-/// How many messages at the start of a file are searched for one that looks like DNS.
-const SNIFFED_MESSAGES: usize = 16;
-
-/// One DNS message, as a format's reader found it.
-struct Sighting<'a> {
-    /// In nanoseconds since 1970.
-    time: Option<u64>,
-    /// The same for a query and its response. `None` if no response can follow.
-    conversation: Option<u64>,
-    message: &'a [u8],
-}
-
-/// What a reader made of the bytes that it was shown.
-enum Step {
-    /// It has dealt with a record of this length.
-    Took(usize),
-    /// The next record is not all there.
-    NeedsMore,
-    /// The next record makes no sense, so none after it can be found.
-    Damaged,
-}
-
-/// One file format.
-trait Format: Send {
-    fn step(&mut self, bytes: &[u8], out: &mut Pairing) -> Step;
-
-    /// The file has ended. True if `rest`, the bytes that no step took, could be used.
-    fn finish(&mut self, rest: &[u8], _out: &mut Pairing) -> bool {
-        rest.is_empty()
-    }
-}
 
 pub struct Capture {
     input: Input,
@@ -70,31 +38,8 @@ pub struct Capture {
 impl Capture {
     /// In a packet capture, traffic to or from `ports` is taken for DNS.
     pub fn open(path: &Path, ports: &[u16]) -> Result<Self> {
-        let file = path.display().to_string();
-        let mut input = Input::open(path).with_context(|| format!("cannot read {file}"))?;
-        let is_dns = |message: &[u8]| message.get(4..6) == Some(&[0, 1]);
-        let (name, format): (_, Box<dyn Format>) = match input.bytes() {
-            [] => bail!("{file} is empty"),
-            [0x0A, 0x0D, 0x0D, 0x0A, ..] => ("pcapng", Box::new(pcap::Pcapng::new(ports))),
-            [0xA1, 0xB2, 0xC3, 0xD4, ..]
-            | [0xD4, 0xC3, 0xB2, 0xA1, ..]
-            | [0xA1, 0xB2, 0x3C, 0x4D, ..]
-            | [0x4D, 0x3C, 0xB2, 0xA1, ..] => ("pcap", Box::new(pcap::Pcap::new(ports))),
-            [0, 0, 0, 0, _, _, _, _, 0, 0, 0, 2, ..] => ("dnstap", Box::new(dnstap::Dnstap)),
-            [0xFD, b'7', b'z', b'X', b'Z', ..]
-            | [0x28, 0xB5, 0x2F, 0xFD, ..]
-            | [b'P', b'K', 3, 4, ..] => {
-                bail!("{file} is compressed, but not with gzip; unpack it first")
-            }
-            bytes if message_file::messages(bytes).take(SNIFFED_MESSAGES).any(is_dns) => {
-                ("message file", Box::new(MessageFile))
-            }
-            _ => {
-                input = input.into_text();
-                ("query list", Box::new(query_list::QueryList::default()))
-            }
-        };
-        let pairing = Pairing::new(Census::new(file, name));
+        let (name, format, input) = formats::open(path, ports)?;
+        let pairing = Pairing::new(Census::new(path.display().to_string(), name));
         Ok(Self { input, format, pairing, has_ended: false, age: None })
     }
 
@@ -102,23 +47,40 @@ impl Capture {
     ///
     /// Signatures expire as if the capture began now, since a cache refuses those that are over.
     pub fn next_exchange(&mut self) -> Result<Option<Exchange>> {
-        loop {
-            if let Some(mut exchange) = self.pairing.pop(self.has_ended) {
-                let age_of = |time| unix_seconds().wrapping_sub((time / 1_000_000_000) as u32);
-                self.age = self.age.or(exchange.time.map(age_of));
-                exchange.postpone_signatures(self.age.unwrap_or(0));
-                return Ok(Some(exchange));
-            }
-            if self.has_ended {
-                return self.census().ensure_some().map(|()| None);
-            }
-            self.step().with_context(|| format!("cannot read {}", self.census().file))?;
+        let Some((mut exchange, _)) = self.next_lookups(1)? else {
+            return self.census().ensure_lookups().map(|()| None);
+        };
+        let age_of = |time| unix_seconds().wrapping_sub((time / 1_000_000_000) as u32);
+        self.age = self.age.or(exchange.time.map(age_of));
+        exchange.prepare_response(self.age.unwrap_or(0));
+        Ok(Some(exchange))
+    }
+
+    /// Reads the whole file, and only counts. A file without any DNS is an error.
+    pub fn survey(mut self, mut on_progress: impl FnMut(&Census)) -> Result<(Census, Busiest)> {
+        let mut busiest = Busiest::default();
+        while let Some((exchange, times)) = self.next_lookups(u64::MAX)? {
+            busiest.count(exchange.entry(0).key.question.name, exchange.asker, times);
+            on_progress(self.census());
         }
+        self.census().ensure_dns()?;
+        Ok((self.pairing.census, busiest))
     }
 
     /// Of all that has been read so far.
     pub fn census(&self) -> &Census {
         &self.pairing.census
+    }
+
+    /// The next exchange and how many times in a row it was made, up to `limit`.
+    fn next_lookups(&mut self, limit: u64) -> Result<Option<(Exchange, u64)>> {
+        loop {
+            let next = self.pairing.pop(self.has_ended, limit);
+            if next.is_some() || self.has_ended {
+                return Ok(next);
+            }
+            self.step().with_context(|| format!("cannot read {}", self.census().file))?;
+        }
     }
 
     fn step(&mut self) -> Result<()> {
@@ -131,8 +93,11 @@ impl Capture {
                 if self.input.read_more()? {
                     return Ok(());
                 }
-                let is_whole = self.format.finish(self.input.bytes(), &mut self.pairing);
-                (!is_whole || self.input.is_cut()).then_some("is cut short")
+                // What a decompressor left unfinished may be half of a name.
+                let fault = self.input.fault();
+                let rest = if fault.is_some() { &[] } else { self.input.bytes() };
+                let is_whole = self.format.finish(rest, &mut self.pairing);
+                fault.or((!is_whole).then_some("is cut short"))
             }
             Step::NeedsMore | Step::Damaged => {
                 self.format.finish(&[], &mut self.pairing);
@@ -146,15 +111,5 @@ impl Capture {
         self.pairing.census.warnings.extend(warning);
         self.has_ended = true;
         Ok(())
-    }
-}
-
-struct MessageFile;
-
-impl Format for MessageFile {
-    fn step(&mut self, mut bytes: &[u8], out: &mut Pairing) -> Step {
-        let Some(message) = message_file::split(&mut bytes) else { return Step::NeedsMore };
-        out.push(Sighting { time: None, conversation: Some(0), message });
-        Step::Took(2 + message.len())
     }
 }

@@ -4,9 +4,8 @@ use etherparse::TcpSlice;
 use pith_protocol::dns::Header;
 use pith_protocol::message_file;
 
-use super::packets::Flow;
+use super::messages::{Arrival, Flow, Messages};
 use super::recent::Recent;
-use super::{Pairing, Sighting};
 
 /// After this many later segments, a missing one is taken to be lost.
 const MAX_EARLY: usize = 32;
@@ -16,12 +15,15 @@ pub(super) struct Streams(Recent<Flow, Stream>);
 
 /// One direction of a connection.
 struct Stream {
+    /// The sequence number of its first byte.
+    first: u32,
     /// The sequence number of the byte that `unread` lacks.
     next: u32,
     unread: Vec<u8>,
     /// Segments that came before an earlier one.
     early: Vec<(u32, Vec<u8>)>,
-    time: Option<u64>,
+    /// Of the latest segment.
+    arrival: Arrival,
 }
 
 impl Streams {
@@ -29,17 +31,25 @@ impl Streams {
         Self(Recent::new())
     }
 
-    pub fn push(&mut self, flow: Flow, time: Option<u64>, tcp: &TcpSlice<'_>, out: &mut Pairing) {
+    pub fn push(
+        &mut self,
+        flow: Flow,
+        arrival: Arrival,
+        tcp: &TcpSlice<'_>,
+        out: &mut Messages<'_>,
+    ) {
         if tcp.payload().is_empty() && !tcp.syn() {
             return;
         }
         let start = tcp.sequence_number().wrapping_add(tcp.syn().into());
-        let fresh = || Stream { next: start, unread: Vec::new(), early: Vec::new(), time };
+        let fresh =
+            || Stream { first: start, next: start, unread: Vec::new(), early: Vec::new(), arrival };
         let mut stream = self.0.remove(&flow).unwrap_or_else(fresh);
-        if tcp.syn() {
+        // A second copy of the SYN starts nothing new.
+        if tcp.syn() && start != stream.first {
             std::mem::replace(&mut stream, fresh()).close(flow, out);
         }
-        stream.time = time;
+        stream.arrival = arrival;
         if stream.lead(start) > 0 {
             stream.early.push((start, tcp.payload().to_vec()));
         } else {
@@ -54,7 +64,7 @@ impl Streams {
             .for_each(|(flow, stream)| stream.close(flow, out));
     }
 
-    pub fn finish(&mut self, out: &mut Pairing) {
+    pub fn finish(&mut self, out: &mut Messages<'_>) {
         self.0.drain().for_each(|(flow, stream)| stream.close(flow, out));
     }
 }
@@ -66,12 +76,12 @@ impl Stream {
     }
 
     /// Adds what is new in a segment that leaves no gap.
-    fn append(&mut self, start: u32, data: &[u8], flow: Flow, out: &mut Pairing) {
+    fn append(&mut self, start: u32, data: &[u8], flow: Flow, out: &mut Messages<'_>) {
         let Some(new) =
             data.get(self.lead(start).unsigned_abs() as usize..).filter(|new| !new.is_empty())
         else {
             if !data.is_empty() {
-                out.skip("TCP retransmission");
+                out.pairing.skip("TCP retransmission");
             }
             return;
         };
@@ -83,14 +93,15 @@ impl Stream {
                 self.unread = rest.to_vec();
                 return;
             };
-            out.push(Sighting::on(flow, self.time, message));
+            let serial = self.next.wrapping_sub(rest.len() as u32);
+            out.push(flow, Arrival { serial, ..self.arrival }, message);
         }
         // The capture began, or resumed, inside a message. A later segment may start one.
         self.discard(out);
     }
 
     /// Takes in the early segments that now fit, and gives up on gaps until `patience` are left.
-    fn catch_up(&mut self, patience: usize, flow: Flow, out: &mut Pairing) {
+    fn catch_up(&mut self, patience: usize, flow: Flow, out: &mut Messages<'_>) {
         while let Some(first) = (0..self.early.len()).min_by_key(|&at| self.lead(self.early[at].0))
         {
             let start = self.early[first].0;
@@ -98,7 +109,7 @@ impl Stream {
                 if self.early.len() <= patience {
                     return;
                 }
-                out.skip("gap in a TCP stream");
+                out.pairing.skip("gap in a TCP stream");
                 self.unread.clear();
                 self.next = start;
             }
@@ -107,14 +118,14 @@ impl Stream {
         }
     }
 
-    fn close(mut self, flow: Flow, out: &mut Pairing) {
+    fn close(mut self, flow: Flow, out: &mut Messages<'_>) {
         self.catch_up(0, flow, out);
         self.discard(out);
     }
 
-    fn discard(&mut self, out: &mut Pairing) {
+    fn discard(&mut self, out: &mut Messages<'_>) {
         if !std::mem::take(&mut self.unread).is_empty() {
-            out.skip(INCOMPLETE);
+            out.pairing.skip(INCOMPLETE);
         }
     }
 }
