@@ -6,11 +6,13 @@ use super::audience::Audience;
 use super::key::{AnswerKeys, Prepared};
 use super::key_fields::KeyFields;
 use super::scope_list;
+use super::subnet_quota::SubnetQuota;
 use crate::pack::Reader;
 use crate::store::{Contents, Meta, Place, Probe, Store};
 
 pub struct Finder {
     pub keys: AnswerKeys,
+    pub(super) quota: SubnetQuota,
     stale_for: u32,
     /// Whether an answer for a whole address family was ever stored. Until then, a lookup without
     /// a subnet has only one entry to look for.
@@ -30,19 +32,11 @@ impl Found {
     pub(super) fn scope(&self, store: &Store<impl Contents>) -> u8 {
         KeyFields::read(&mut Reader(store.entry(self.place).body)).1.scope
     }
-
-    /// A scope list must stay as popular as its answers, so it counts the hit too.
-    pub fn count_hit(&self, store: &mut Store<impl Contents>) {
-        store.count_hit(self.place, self.meta.hits);
-        if let Some((place, hits)) = self.scope_list {
-            store.count_hit(place, hits);
-        }
-    }
 }
 
 impl Finder {
-    pub fn new(keys: AnswerKeys, stale_for: u32) -> Self {
-        Self { keys, stale_for, has_family_answers: false }
+    pub fn new(keys: AnswerKeys, memory: usize, stale_for: u32) -> Self {
+        Self { keys, quota: SubnetQuota::new(memory), stale_for, has_family_answers: false }
     }
 
     /// A quick test, for the usual miss.
@@ -68,6 +62,22 @@ impl Finder {
         Audience::all_serving(prepared.key)
             .filter_map(|audience| self.for_audience(store, prepared, audience, now))
             .max_by_key(|found| found.meta.deadline)
+    }
+
+    /// A scope list must stay as popular as its answers, so it counts the hit too.
+    pub fn count_hit(
+        &mut self,
+        store: &mut Store<impl Contents>,
+        prepared: &Prepared<'_>,
+        found: Found,
+    ) {
+        let is_promotion = found.scope_list.is_some() && found.meta.hits == 0;
+        if !is_promotion || self.quota.take(prepared.question_hash, store) {
+            store.count_hit(found.place, found.meta.hits);
+        }
+        if let Some((place, hits)) = found.scope_list {
+            store.count_hit(place, hits);
+        }
     }
 
     /// Removes every entry that could serve the key, listed or not, and returns how many there were.

@@ -4,9 +4,10 @@ use pith_protocol::Key;
 
 use super::audience::Audience;
 use super::key_fields::KeyFields;
-use crate::entry_kind::{is_redis, packed_question};
+use crate::entry_kind::{has_same_name, is_redis, packed_question};
 use crate::hashing::KeyHasher;
 use crate::pack::{self, Buffer, Reader, Symbols, Ticket, Writer};
+use crate::piece::Body;
 use crate::store::{Entry, Probe};
 
 /// A key with its hash, for the shard that [prepared](crate::Shard::prepare) it.
@@ -93,11 +94,11 @@ impl AnswerKeys {
 
 /// Whether a stored entry has the same key as a newly packed answer.
 #[inline(always)]
-pub fn has_same_key(symbols: &Symbols, stored: Entry<'_>, answer: &[u8]) -> bool {
-    let (mut theirs, mut ours) = (Reader(stored.body), Reader(answer));
+pub fn has_same_key(stored: Entry<'_>, answer: Body<'_>) -> bool {
+    let (mut theirs, mut ours) = (Reader(stored.body), Reader(answer.bytes));
     !is_redis(stored.body)
         && KeyFields::read(&mut theirs).0.equals(&KeyFields::read(&mut ours).0)
-        && symbols.is_same_name(ours, packed_question(stored, theirs))
+        && has_same_name(stored, theirs, answer, ours)
 }
 
 #[inline]

@@ -18,6 +18,7 @@ mod key_fields;
 mod refresh;
 mod render;
 mod scope_list;
+mod subnet_quota;
 mod write;
 
 pub use admission::outdates_stored_answer;

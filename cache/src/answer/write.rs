@@ -70,7 +70,7 @@ impl AnswerWriter {
             Some(source) => self.list(store, finder, (prepared, source), answer, now),
         };
         let NewAnswer { body, meta } = answer;
-        store.put(probe, body, meta, now, |stored| has_same_key(self.symbols, stored, body.bytes));
+        store.put(probe, body, meta, now, |stored| has_same_key(stored, body));
         probe.hash
     }
 
@@ -88,6 +88,10 @@ impl AnswerWriter {
         let probe = Probe::new(finder.keys.hash_for(prepared.question_hash, new));
         store.prefetch_bucket(probe);
         finder.note_stored(new);
+        // A key that returns soon after its eviction is promoted too.
+        if store.ghosts.has(probe.hash) && !finder.quota.take(prepared.question_hash, store) {
+            store.ghosts.remove(probe.hash);
+        }
 
         let (old_list, bytes) = finder.scope_list(store, prepared, source, now).unzip();
         let mut list = ScopeList::from_bytes(bytes.unwrap_or_default());
@@ -113,10 +117,8 @@ impl AnswerWriter {
             KeyFields::read(&mut packed);
             out.slice(self.symbols.split_off_question(&mut packed));
             out.slice(list.as_bytes());
-            let (body, meta) = (out.finish(), Meta { deadline, ..answer.meta });
-            store.put(prepared.probe, Body::plain(body), meta, now, |old| {
-                has_same_key(self.symbols, old, body)
-            });
+            let (body, meta) = (Body::plain(out.finish()), Meta { deadline, ..answer.meta });
+            store.put(prepared.probe, body, meta, now, |old| has_same_key(old, body));
         }
         probe
     }

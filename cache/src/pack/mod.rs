@@ -14,6 +14,7 @@
 //! stored as its excess over a base, and left out when there is none. 0 repeats the last excess.
 
 mod bytes;
+mod name_source;
 mod names;
 mod packer;
 mod records;

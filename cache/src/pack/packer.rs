@@ -1,8 +1,9 @@
 //! Holds the entries that are being packed, a few at a time, until they are stored.
 
 use super::bytes::CAPACITY;
+use super::name_source::NameSource;
 use super::names::MAX_ENTRIES;
-use super::records::{Draft, NameSource};
+use super::records::Draft;
 use super::{Buffer, Writer, buffer};
 use crate::piece::Body;
 

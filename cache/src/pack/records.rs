@@ -1,39 +1,17 @@
 //! Turns a parsed message's question and records into runs.
 
-use pith_protocol::dns::{
-    CLASS_IN, Header, Layout, Message, Name, POINTER, Record, Section, rtype, spelled_len,
-};
+use pith_protocol::dns::{CLASS_IN, Message, Name, POINTER, Record, Section, rtype};
 
-use super::names::{Destination, MAX_SHARED_NAMES, Names, Window, common_prefix};
+use super::name_source::NameSource;
 use super::{
     COMMON_OPTS, HAS_OWNER, HAS_SHORT_OWNER, HAS_TTL, KIND, KIND_SHIFT, MAX_RUN, QUESTION_POINTER,
-    Reader, Writer, control, kind, pointer_to, soa,
+    Reader, Writer, control, kind, pointer_to,
 };
-use crate::piece::Piece;
-
-/// Names are read a [`Window`] at a time, which may reach past the message's end. So this much of
-/// its start is copied to where there is slack. A name from further on is copied by itself.
-const COPIED: usize = 1024;
 
 /// An entry that is being written.
 pub struct Draft<'a> {
     pub out: Writer<'a>,
     pub(super) source: &'a mut NameSource,
-}
-
-/// Hands the names of the message that is being packed to the name compressor.
-pub(super) struct NameSource {
-    pub names: Names,
-    /// The index of the entry that is being written.
-    entry: u8,
-    /// How many more of its CNAME targets may be shared. None after an SOA, which ends the chain.
-    shareable_targets: usize,
-    has_soa: bool,
-    /// The start of the message, with its question as it will be unpacked.
-    front: [u8; COPIED + size_of::<Window>()],
-    question_len: usize,
-    /// A name from further on, or one whose pointer has been changed.
-    far: Window,
 }
 
 /// The run that the next record may join.
@@ -91,9 +69,7 @@ impl Draft<'_> {
     /// Turns the question's name to lower case. Call it before [`message`](Self::message).
     #[inline]
     pub fn lowercase_question(&mut self, name: Name<'_>) {
-        if name.may_have_uppercase() {
-            self.source.front[Header::LEN..][..name.as_bytes().len()].make_ascii_lowercase();
-        }
+        self.source.lowercase_question(name);
     }
 
     /// Packs the question's name, then some of the records from the first on, then `extra`.
@@ -188,9 +164,7 @@ impl Draft<'_> {
             if kind <= kind::AAAA {
                 address(data, out);
             } else if kind == kind::CNAME {
-                let piece = (source.shareable_targets > 0).then_some(Piece::Names);
-                source.shareable_targets = source.shareable_targets.saturating_sub(1);
-                source.name(data.0, record.data_span().start, piece, out);
+                source.target(data.0, record.data_span().start, out);
                 expected_owner = pointer_to(data.0, record.data_span().start);
             } else if kind == kind::SOA {
                 out.lend(|out| source.soa_data(data, expected_owner[1], out));
@@ -205,109 +179,9 @@ impl Draft<'_> {
     }
 }
 
-impl NameSource {
-    pub fn new() -> Self {
-        Self {
-            names: Names::new(),
-            entry: 0,
-            shareable_targets: 0,
-            has_soa: false,
-            front: [0; _],
-            question_len: 0,
-            far: [0; _],
-        }
-    }
-
-    #[inline]
-    pub fn start_entry(&mut self, entry: usize) {
-        let spliced = &mut self.names.entries[entry];
-        spliced.spans.clear();
-        (spliced.growth, spliced.lacks_a_span) = (0, false);
-        (self.entry, self.shareable_targets, self.has_soa) =
-            (entry as u8, MAX_SHARED_NAMES - 1, false);
-    }
-
-    #[inline]
-    pub fn load(&mut self, wire: &[u8]) {
-        let copied = wire.len().min(self.front.len());
-        self.front[..copied].copy_from_slice(&wire[..copied]);
-    }
-
-    #[inline(always)]
-    fn question(&mut self, message: &Message<'_>, out: &mut Writer<'_>) {
-        let name = message.question().name.as_bytes();
-        debug_assert_eq!(self.front[..Header::LEN], message.as_bytes()[..Header::LEN]);
-        self.question_len = name.len();
-        let spelled = window(&self.front, Header::LEN);
-        let to = self.destination(Some(Piece::Names));
-        out.lend(|out| self.names.add(to, spelled, name.len(), 0, out));
-    }
-
-    #[inline]
-    fn destination(&self, piece: Option<Piece>) -> Destination {
-        Destination { entry: self.entry, piece, lead: 0 }
-    }
-
-    /// Packs a copy of a name, with its pointer moved by `shift`.
-    #[inline(never)]
-    fn copied_name(&mut self, to: Destination, name: &[u8], shift: u8, out: Writer<'_>) -> usize {
-        self.far[..name.len()].copy_from_slice(name);
-        soa::shift_pointer(&mut self.far, shift);
-        self.names.add(to, &self.far, name.len(), 0, out)
-    }
-
-    /// `zone_at` is where the record's owner is spelled.
-    #[inline(never)]
-    fn soa_data(&mut self, mut data: Reader<'_>, zone_at: u8, mut out: Writer<'_>) -> usize {
-        let (server, start) = (data.slice(spelled_len(data.0)), out.at);
-        let mailbox = data.slice(data.0.len() - soa::NUMBERS_LEN);
-        soa::pack_numbers(data, &mut out);
-        let to = self.destination((!self.has_soa).then_some(Piece::Soa));
-        (self.has_soa, self.shareable_targets) = (true, 0);
-        let with_numbers = Destination { lead: (out.at - start) as u8, ..to };
-        out.lend(|out| self.copied_name(with_numbers, server, zone_at.wrapping_neg(), out));
-        self.copied_name(to, mailbox, zone_at.wrapping_neg(), out)
-    }
-
-    #[inline(never)]
-    fn other_data(&mut self, record: &Record, mut data: Reader<'_>, mut out: Writer<'_>) -> usize {
-        let layout = Layout::of(record.rtype, record.class, data.0);
-        if layout.prefix > 0 {
-            out.slice(data.slice(layout.prefix));
-        }
-        for _ in 0..layout.names {
-            let at = record.data_span().end - data.0.len();
-            self.name(data.slice(spelled_len(data.0)), at, None, &mut out);
-        }
-        if layout.suffix.is_none() {
-            out.varint(data.0.len() as u32);
-        }
-        out.slice(data.0);
-        out.at
-    }
-
-    /// Packs the name that the message spells at `at`.
-    #[inline]
-    fn name(&mut self, name: &[u8], at: usize, piece: Option<Piece>, out: &mut Writer<'_>) {
-        let to = self.destination(piece);
-        if at > COPIED {
-            return out.lend(|out| self.copied_name(to, name, 0, out));
-        }
-        let (spelled, question) = (window(&self.front, at), window(&self.front, Header::LEN));
-        let most = (self.question_len - 1).min(name.len().saturating_sub(2));
-        let repeated = common_prefix(spelled, question).min(most);
-        out.lend(|out| self.names.add(to, spelled, name.len(), repeated, out));
-    }
-}
-
 #[inline]
 fn address(mut data: Reader<'_>, out: &mut Writer<'_>) {
     if data.0.len() == 4 { out.array::<4>(data.array()) } else { out.array::<16>(data.array()) }
-}
-
-#[inline]
-fn window(bytes: &[u8], at: usize) -> &Window {
-    bytes[at..].first_chunk().expect("there is slack")
 }
 
 #[inline]

@@ -11,7 +11,7 @@
 
 use pith_protocol::dns::POINTER;
 
-use super::{Reader, Writer};
+use super::{Reader, Symbols, Writer};
 
 /// The serial and the timers.
 pub const NUMBERS_LEN: usize = 20;
@@ -28,14 +28,23 @@ pub fn pack_numbers(mut numbers: Reader<'_>, out: &mut Writer<'_>) {
     }
 }
 
-#[inline(always)]
-pub fn unpack_numbers(packed: &mut Reader<'_>) -> [u8; NUMBERS_LEN] {
+/// Returns where the data ends. `zone_at` is where the record's owner is spelled.
+#[inline(never)]
+pub fn unpack(symbols: &Symbols, from: &mut Reader<'_>, zone_at: u8, mut out: Writer<'_>) -> usize {
+    let mut packed = *from;
     let mut numbers = [packed.array::<4>(); 5];
     for timer in &mut numbers[1..] {
         let rounds = packed.varint();
         *timer = if rounds == 0 { packed.varint() } else { rounds * ROUND }.to_be_bytes();
     }
-    bytemuck::cast(numbers)
+    for _ in 0..2 {
+        let start = out.at;
+        symbols.unpack(&mut packed, &mut out);
+        shift_pointer(out.since_mut(start), zone_at);
+    }
+    out.array::<NUMBERS_LEN>(bytemuck::cast(numbers));
+    *from = packed;
+    out.at
 }
 
 /// Adds `distance` to the name's pointer, if it ends in one that leads to the first 256 bytes.

@@ -165,24 +165,6 @@ impl Symbols {
         packed.slice(packed.0.len() - rest.0.len())
     }
 
-    /// Whether two entries go on with the same question name. A name has only one packed form.
-    #[inline(always)]
-    pub(crate) fn is_same_name(&self, mut ours: Reader<'_>, mut theirs: Reader<'_>) -> bool {
-        if let [VERBATIM, name @ ..] = ours.0 {
-            return theirs.0.starts_with(&ours.0[..=spelled_len(name)]);
-        }
-        let (mut ours, mut theirs) = (Codes::new(&mut ours), Codes::new(&mut theirs));
-        let verdict =
-            |code, other| (code != other || code < self.first_inner).then_some(code == other);
-        loop {
-            if let Some(is_same) = verdict(ours.first(), theirs.first())
-                .or_else(|| verdict(ours.second(), theirs.second()))
-            {
-                return is_same;
-            }
-        }
-    }
-
     #[inline]
     pub(super) fn first_inner(&self) -> usize {
         self.first_inner

@@ -27,17 +27,11 @@ impl Packed<'_> {
     }
 
     /// `zone_at` is where the record's owner is spelled.
-    #[inline(always)]
+    #[inline]
     fn soa_data(&mut self, symbols: &Symbols, zone_at: u8, out: &mut Writer<'_>) {
         let is_own = self.shared_soa.0.is_empty();
         let mut from = if is_own { self.own } else { self.shared_soa };
-        let numbers = soa::unpack_numbers(&mut from);
-        for _ in 0..2 {
-            let start = out.at;
-            symbols.unpack(&mut from, out);
-            soa::shift_pointer(out.since_mut(start), zone_at);
-        }
-        out.array(numbers);
+        out.lend(|out| soa::unpack(symbols, &mut from, zone_at, out));
         (self.own, self.shared_soa) =
             if is_own { (from, self.shared_soa) } else { (self.own, from) };
     }

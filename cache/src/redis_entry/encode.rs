@@ -47,7 +47,7 @@ impl RedisEncoder {
     }
 
     /// Packs a value, unless its batch has done so.
-    #[inline]
+    #[inline(always)]
     pub fn pack(
         &self,
         packer: &mut Packer,

@@ -5,10 +5,11 @@ use pith_protocol::dns::{Name, Question};
 use super::key::{CompactKey, Form, RedisKey};
 use super::unbound::{Digest, key_digest, to_upper_hex};
 use super::value::MessageFields;
-use crate::entry_kind::{is_redis, packed_question};
+use crate::entry_kind::{has_same_name, is_redis, packed_question};
 use crate::hashing::KeyHasher;
 use crate::pack::{self, Buffer, Reader, Symbols, Ticket, Writer};
-use crate::store::{Entry, Probe};
+use crate::piece::Body;
+use crate::store::{Contents, Entry, Place, Probe, Store};
 
 /// A Redis key with its hash, for the shard that [prepared](crate::Shard::prepare_redis) it.
 #[derive(Clone, Copy)]
@@ -41,8 +42,18 @@ impl RedisKeys {
         PreparedRedisKey { key, probe, ticket: None }
     }
 
-    #[inline]
-    pub fn is_entry_of(&mut self, entry: Entry<'_>, key: &PreparedRedisKey<'_>) -> bool {
+    /// The key's entry, which may have expired.
+    #[inline(always)]
+    pub fn find<'a>(
+        &mut self,
+        store: &'a Store<impl Contents>,
+        key: &PreparedRedisKey<'_>,
+    ) -> Option<(Place, Entry<'a>)> {
+        store.find(key.probe, |entry| self.is_entry_of(entry, key).then_some(entry))
+    }
+
+    #[inline(always)]
+    fn is_entry_of(&mut self, entry: Entry<'_>, key: &PreparedRedisKey<'_>) -> bool {
         is_redis(entry.body) && self.read(entry) == key.key
     }
 
@@ -53,15 +64,16 @@ impl RedisKeys {
         &mut self,
         entry: Entry<'_>,
         key: &PreparedRedisKey<'_>,
-        new: &[u8],
+        new: Body<'_>,
     ) -> bool {
         let has_same_question = || {
-            let (mut ours, mut theirs) = (Reader(&new[1..]), Reader(&entry.body[1..]));
+            let (mut ours, mut theirs) = (Reader(&new.bytes[1..]), Reader(&entry.body[1..]));
             let [a, b] = [&mut ours, &mut theirs].map(|packed| MessageFields::read(packed, true));
-            (a.qtype, a.qclass) == (b.qtype, b.qclass)
-                && self.symbols.is_same_name(ours, packed_question(entry, theirs))
+            (a.qtype, a.qclass) == (b.qtype, b.qclass) && has_same_name(entry, theirs, new, ours)
         };
-        (new[0] == entry.body[0] && Form::of(new) == Form::WithDerivedKey && has_same_question())
+        (new.bytes[0] == entry.body[0]
+            && Form::of(new.bytes) == Form::WithDerivedKey
+            && has_same_question())
             || self.is_entry_of(entry, key)
     }
 
@@ -83,18 +95,24 @@ impl RedisKeys {
         hex
     }
 
-    #[inline]
+    #[inline(always)]
     fn read<'a>(&'a mut self, entry: Entry<'a>) -> CompactKey<'a> {
         let mut packed = Reader(entry.body);
         let key = CompactKey::read(&mut packed);
         if Form::of(entry.body) != Form::WithDerivedKey {
             return key;
         }
+        CompactKey { bytes: self.derive(entry, packed), ..key }
+    }
+
+    /// `packed` is the entry's body after its first byte.
+    #[inline(never)]
+    fn derive(&mut self, entry: Entry<'_>, mut packed: Reader<'_>) -> &Digest {
         let MessageFields { qtype, qclass, .. } = MessageFields::read(&mut packed, true);
         let mut name = Writer::new(&mut self.name, 0);
         self.symbols.unpack(&mut packed_question(entry, packed), &mut name);
         let name = Name::new(name.finish()).expect("it was a name when it was packed");
         self.digest = key_digest(Question { name, qtype, qclass }, self.unbound_secret);
-        CompactKey { bytes: &self.digest, ..key }
+        &self.digest
     }
 }

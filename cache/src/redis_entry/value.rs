@@ -114,6 +114,7 @@ impl ValueUnpacker {
         &self.value[..self.len]
     }
 
+    #[inline(always)]
     pub fn unpack(&mut self, entry: Entry<'_>) {
         let (form, (body, expires_at)) =
             (Form::of(entry.body), take_trailer_expiry(entry.body, entry.meta));

@@ -213,7 +213,7 @@ impl Shard {
         let is_rendered =
             is_fresh || (allow_stale && renderer.stale(entry, key.key, &mut self.parser, now));
         // An expired entry counts its askers too, and passes the count on to its successor.
-        found.count_hit(&mut self.store);
+        finder.count_hit(&mut self.store, key, found);
         (Some(found.meta), is_rendered)
     }
 

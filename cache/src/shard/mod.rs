@@ -89,7 +89,7 @@ impl Shard {
         Ok(Self {
             store: Store::new(budget, hasher.clone(), BothKinds::new(&config)),
             answers: Answers {
-                finder: Finder::new(AnswerKeys::new(hasher.clone()), config.stale_for),
+                finder: Finder::new(AnswerKeys::new(hasher.clone()), memory, config.stale_for),
                 renderer: Renderer::new(),
                 encoder: Encoder::new(config.max_ttl),
                 writer: AnswerWriter::new(),

@@ -28,12 +28,12 @@ impl Shard {
     /// It counts as a stale hit if the value is past the expiry in Unbound's trailer.
     pub fn redis_get(&mut self, key: PreparedRedisKey<'_>, now: u32) -> Option<RedisHit<'_>> {
         let (now, hash) = (self.clock.advance(now), || [key.probe.hash]);
-        let Some(place) = self.find_redis(&key, now) else {
+        self.remove_purged_redis(&key, now);
+        let Some((place, entry)) = self.redis.keys.find(&self.store, &key) else {
             self.counts.redis.misses += 1;
             self.store.misses.count_absent(hash, now);
             return None;
         };
-        let entry = self.store.entry(place);
         let (meta, times) = (entry.meta, redis_entry::times_of(entry.body, entry.meta));
         if times.gone_at <= now {
             self.counts.redis.misses += 1;
@@ -150,18 +150,20 @@ impl Shard {
         RedisHit { value: self.redis.unpacker.value(), expires_at: redis_entry::expiry_of(meta) }
     }
 
-    /// The key's entry, which may have expired.
+    /// Removes the key's entry if a pending purge covers it.
     #[inline(always)]
-    fn find_redis(&mut self, key: &PreparedRedisKey<'_>, now: u32) -> Option<Place> {
-        let keys = &mut self.redis.keys;
-        let (place, ()) =
-            self.store.find(key.probe, |entry| keys.is_entry_of(entry, key).then_some(()))?;
-        (!(self.purges.are_pending() && self.remove_if_purged(place, now))).then_some(place)
+    fn remove_purged_redis(&mut self, key: &PreparedRedisKey<'_>, now: u32) {
+        if self.purges.are_pending()
+            && let Some((place, _)) = self.redis.keys.find(&self.store, key)
+        {
+            self.remove_if_purged(place, now);
+        }
     }
 
     fn find_live_redis(&mut self, key: &PreparedRedisKey<'_>, now: u32) -> Option<Place> {
         let now = self.clock.advance(now);
-        let place = self.find_redis(key, now)?;
+        self.remove_purged_redis(key, now);
+        let (place, _) = self.redis.keys.find(&self.store, key)?;
         (self.store.times(place).gone_at > now).then_some(place)
     }
 
@@ -190,9 +192,8 @@ impl Shard {
         now: u32,
     ) {
         let (body, meta) = redis_entry::stored_form(self.packer.body(entry), expires_at, hits);
-        self.store.put(key.probe, body, meta, now, |old| {
-            self.redis.keys.is_replaced_by(old, key, body.bytes)
-        });
+        self.store
+            .put(key.probe, body, meta, now, |old| self.redis.keys.is_replaced_by(old, key, body));
     }
 
     #[inline]

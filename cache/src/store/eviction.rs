@@ -4,7 +4,7 @@
 //! the main queue and the rest leave a ghost. The main queue is only visited when it has outgrown its share,
 //! so names that are asked once cannot push anything out of it.
 
-use super::log::{PROBATION_QUEUES, Queue, Waste};
+use super::segment::{PROBATION_QUEUES, Queue, Waste};
 use super::{Contents, Entry, LogEntry, Meta, NEVER, Place, Store};
 
 /// A page for the entry being stored, one for the index, and two for entries that move.

@@ -39,6 +39,15 @@ impl Ghosts {
         self.sets.get(self.set(hash)).is_some_and(is_in)
     }
 
+    pub fn remove(&mut self, hash: u64) {
+        let set = self.set(hash);
+        let fingerprints: &mut [u16] = bytemuck::cast_slice_mut(&mut self.sets[set..=set]);
+        fingerprints
+            .iter_mut()
+            .filter(|held| **held == hash as u16)
+            .for_each(|held| *held = !*held);
+    }
+
     #[inline]
     fn set(&self, hash: u64) -> usize {
         ((u128::from(hash) * self.sets.len() as u128) >> 64) as usize

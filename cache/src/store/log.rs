@@ -2,12 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::entry::{self, LogEntry, MAX_HEADER, Meta};
+use super::entry::{self, LogEntry, MAX_HEADER};
 use super::holes::{Hole, Holes};
-use super::pages::{PAGE, Page, Pool, prefetch};
+use super::pages::{PAGE, Pool, prefetch};
+use super::segment::{PROBATION_QUEUES, Queue, Segment, Times, Waste};
 
-/// Probation is split by lifetime, so that whole segments go stale together.
-pub const PROBATION_QUEUES: usize = 4;
 const QUEUES: usize = PROBATION_QUEUES + 1;
 
 /// Short deadlines reach this far before a segment's first write, and nearly two days after it.
@@ -16,81 +15,6 @@ const EPOCH_LEAD: u32 = 26 * 3600;
 /// Where an entry starts: segment and offset, in units that let 32 bits span the budget.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Place(pub u32);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Queue(pub u8);
-
-impl Queue {
-    pub const MAIN: Self = Self(PROBATION_QUEUES as u8);
-
-    #[inline]
-    pub fn probation(lifetime: u32) -> Self {
-        Self([90, 450, 2700].iter().map(|&limit| u8::from(lifetime > limit)).sum())
-    }
-}
-
-/// When an entry stops being fresh, and when it stops being served at all.
-#[derive(Clone, Copy)]
-pub struct Times {
-    pub stale_at: u32,
-    pub gone_at: u32,
-}
-
-pub struct Segment {
-    page: Page,
-    epoch: u32,
-    /// Bytes written, bytes of live entries, and bytes of those with a hit. Each counts its entries'
-    /// padding, which no compaction could remove.
-    pub used: u32,
-    pub live: u32,
-    pub hot: u32,
-    /// No entry is fresh after `stale_at`, and none is gone before `gone_at`.
-    pub times: Times,
-    pub queue: Queue,
-    /// Its place in the queue. `None` while it is open or is being emptied.
-    turn: Option<u64>,
-}
-
-/// How much of a segment is dead. The order is that of compaction.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Waste {
-    Much,
-    Some,
-    Little,
-    Negligible,
-}
-
-impl Segment {
-    #[inline(always)]
-    fn read(&self, at: usize) -> (LogEntry<'_>, usize) {
-        LogEntry::read(&self.page[at..], self.epoch)
-    }
-
-    #[inline]
-    fn admit(&mut self, size: usize, meta: Meta, times: Times) {
-        self.live += size as u32;
-        self.hot += u32::from(meta.hits > 0) * size as u32;
-        self.times.stale_at = self.times.stale_at.max(times.stale_at);
-        self.times.gone_at = self.times.gone_at.min(times.gone_at);
-    }
-
-    #[inline]
-    fn dismiss(&mut self, size: usize, meta: Meta) {
-        self.live -= size as u32;
-        self.hot -= u32::from(meta.hits > 0) * size as u32;
-    }
-
-    #[inline]
-    fn waste(&self) -> Waste {
-        match (self.used - self.live) as usize {
-            _ if self.live == 0 => Waste::Much,
-            dead if dead > PAGE / 3 => Waste::Much,
-            dead if dead > PAGE / 6 => Waste::Some,
-            dead if dead > PAGE / 14 => Waste::Little,
-            _ => Waste::Negligible,
-        }
-    }
-}
 
 pub struct Log {
     segments: Vec<Option<Segment>>,

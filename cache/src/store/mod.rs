@@ -9,6 +9,8 @@ mod index;
 mod log;
 mod miss_causes;
 mod pages;
+mod put;
+mod segment;
 mod shared;
 mod table;
 
@@ -19,21 +21,18 @@ pub use self::entry::{Meta, NEVER};
 use self::eviction::Reclaimer;
 use self::ghosts::Ghosts;
 use self::index::Index;
-use self::log::{Log, Queue};
-pub use self::log::{Place, Times};
+use self::log::Log;
+pub use self::log::Place;
 use self::miss_causes::MissClassifier;
 use self::pages::{PAGE, Pool, prefetch};
+pub use self::segment::Times;
 use self::shared::{CellIds, Cells, SharedPieces};
 use crate::hashing::KeyHasher;
-use crate::piece::{Body, Piece};
+use crate::piece::Piece;
 use crate::statistics::MemoryUse;
 
 /// The longest body that fits in a segment, with room for any header and padding.
 pub const MAX_BODY: usize = PAGE - 512;
-
-/// The most keys that the index cannot tell apart. A further one replaces one of them, so that
-/// nobody can make lookups slow by choosing keys. Chance alone never comes near it.
-const MAX_COLLISIONS: usize = 16;
 
 /// About as much of each as a slice of a scan covers, to take some 25 µs.
 const SLICE_ENTRIES: usize = 96;
@@ -89,7 +88,7 @@ pub struct Store<C> {
     index: Index,
     log: Log,
     shared: SharedPieces,
-    ghosts: Ghosts,
+    pub ghosts: Ghosts,
     pub misses: MissClassifier,
     pool: Pool,
     reclaimer: Reclaimer,
@@ -124,7 +123,7 @@ impl<C: Contents> Store<C> {
             index: Index::new(budget, &mut pool),
             log: Log::new(pages),
             // Ghosts take their memory only once entries are evicted, which a restore seldom does.
-            shared: SharedPieces::new(hasher, shared_pages, recent_bytes, ghost_bytes),
+            shared: SharedPieces::new(hasher, shared_pages, recent_bytes, ghost_bytes / 2),
             ghosts: Ghosts::new(ghost_bytes),
             misses: MissClassifier::new(sample_bytes),
             pool,
@@ -239,61 +238,6 @@ impl<C: Contents> Store<C> {
         }
     }
 
-    /// Stores a body, in place of the entry for which `has_key` holds, whose hits it inherits. A new
-    /// key that comes with hits skips probation.
-    #[inline(always)]
-    pub fn put(
-        &mut self,
-        mut probe: Probe,
-        body: Body<'_>,
-        mut meta: Meta,
-        now: u32,
-        mut has_key: impl FnMut(Entry<'_>) -> bool,
-    ) {
-        assert!((1..=MAX_BODY).contains(&body.bytes.len()));
-        self.make_room(body.bytes.len(), now);
-        let times = self.contents.times(body.bytes, meta);
-        let mut queue = Queue::probation(times.stale_at.saturating_sub(now));
-        let mut old = None;
-        if let Some(first) = self.first(&mut probe) {
-            let entry = self.entry(first);
-            old = match has_key(entry) {
-                true => Some((first, (entry.meta.hits, entry.cell_ids))),
-                false => self.find_among_collisions(probe.hash, first, has_key),
-            };
-        }
-        let may_fill_hole = self.has_memory_to_spare();
-        let spare_pages = self.has_spare_pages().then_some(&mut self.pool);
-        let (body, cells) = self.shared.share(body, old.map(|(_, (_, cells))| cells), spare_pages);
-
-        let Some((old, (hits, old_cells))) = old else {
-            meta.hits = meta.hits.clamp(self.ghosts.has(probe.hash).into(), MAX_HITS);
-            if meta.hits > 0 {
-                queue = Queue::MAIN;
-            }
-            let place = self.log.add(
-                may_fill_hole,
-                queue,
-                LogEntry { meta, cells, body },
-                times,
-                now,
-                &mut self.pool,
-            );
-            self.index.insert(probe.hash, place);
-            return self.contents.count(body, 1);
-        };
-        let entry = LogEntry { meta: Meta { hits, ..meta }, cells, body };
-        if !self.log.overwrite(old, entry, times) {
-            if self.log.queue_of(old) == Queue::MAIN {
-                queue = Queue::MAIN;
-            }
-            self.log.erase(old);
-            let new = self.log.add(may_fill_hole, queue, entry, times, now, &mut self.pool);
-            self.index.update(probe.hash, old, Some(new));
-        }
-        self.shared.release(old_cells, &mut self.pool);
-    }
-
     pub fn remove(&mut self, place: Place) {
         let hash = self.hash_of(place);
         self.unindex(place, hash);
@@ -341,56 +285,5 @@ impl<C: Contents> Store<C> {
         self.index.find(hash, |place| {
             (place != first).then(|| accept(self.entry(place)))?.map(|found| (place, found))
         })
-    }
-
-    /// Finds a key that is not the first with its hash, and gives its hits and cells. If there is
-    /// no such key, it makes sure that there is room for one more.
-    #[cold]
-    fn find_among_collisions(
-        &mut self,
-        hash: u64,
-        first: Place,
-        mut has_key: impl FnMut(Entry<'_>) -> bool,
-    ) -> Option<(Place, (u8, CellIds))> {
-        let mut keys = 1;
-        let found = self.find_other(hash, first, |entry| {
-            keys += 1;
-            has_key(entry).then_some((entry.meta.hits, entry.cell_ids))
-        });
-        if found.is_none() && keys >= MAX_COLLISIONS {
-            self.remove(first);
-            self.reclaimer.evictions += 1;
-        }
-        found
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    struct OneHash;
-
-    impl Contents for OneHash {
-        fn hash(&mut self, _: Entry<'_>) -> u64 {
-            7
-        }
-
-        fn times(&self, _: &[u8], _: Meta) -> Times {
-            Times { stale_at: NEVER, gone_at: NEVER }
-        }
-
-        fn count(&mut self, _: &[u8], _: isize) {}
-    }
-
-    #[test]
-    fn keys_with_one_hash_replace_each_other_past_the_limit() {
-        let mut store = Store::new(4 << 20, KeyHasher::new(1), OneHash);
-        let meta = Meta { deadline: NEVER, hits: 0, expiry_class: 0 };
-        for (stored, key) in (1..).zip((0..1000_u32).map(u32::to_be_bytes)) {
-            store.put(Probe::new(7), Body::plain(&key), meta, 0, |entry| entry.body == key);
-            assert!(store.find(Probe::new(7), |entry| (entry.body == key).then_some(())).is_some());
-            assert_eq!(store.len(), MAX_COLLISIONS.min(stored));
-        }
     }
 }

@@ -67,10 +67,11 @@ fn the_subnets_of_one_name_push_out_no_popular_entry() {
     store_all(&mut shard, www(), &Response::plain(www(), 300), NOW);
     assert_eq!(held(&mut shard, www(), NOW), POPULAR as usize);
     let wire = Response::plain(cdn, 300).wire();
-    for network in 0..FLOOD {
+    // Each subnet has a hit, and comes back soon after it has been evicted.
+    for network in (0..FLOOD / 2).flat_map(|network| [network, network.saturating_sub(60_000)]) {
         let key = Key { subnet: Some(Subnet::new((network << 8).to_be_bytes().into(), 24)), ..cdn };
-        assert_eq!(shard.get(&key, NOW), None);
         shard.put(&key, &wire, NOW).unwrap();
+        assert!(shard.get(&key, NOW).is_some());
     }
     assert_eq!(held(&mut shard, www(), NOW), POPULAR as usize);
 }
