@@ -12,7 +12,7 @@ use libfuzzer_sys::fuzz_target;
 use pith_fuzz::{NOW, frames, node, seeds};
 use pith_protocol::dns::Parser;
 use pith_protocol::frame::{Frame, MAX_REPLY, MAX_REQUEST};
-use pith_protocol::{ErrorCode, Hello, Purge, Reply, Request, message_file};
+use pith_protocol::{Hello, Reply, Request, message_file};
 use pith_server::offline::{ConnectionId, OfflineNode};
 
 fuzz_target!(init: seeds::write(inputs), |input: &[u8]| {
@@ -24,31 +24,29 @@ fuzz_target!(init: seeds::write(inputs), |input: &[u8]| {
 });
 
 /// The id and opcode of each reply, sorted, since those of a batch may come in any order.
-async fn serve(stream: &[u8], piece: usize) -> Vec<(u32, u8)> {
+/// `None` if broken framing closed the connection.
+async fn serve(stream: &[u8], piece: usize) -> Option<Vec<(u32, u8)>> {
     let (mut node, mut received) = (node::start(), Vec::new());
     let id = connect(&mut node).await;
     for piece in stream.chunks(piece) {
         received.extend(node.exchange(id, piece).await);
     }
-    let is_closed = node.is_closed(id);
-    if !is_closed {
-        check_last_purge(&mut node, stream).await;
+    if node.is_closed(id) {
+        return None;
     }
+    check_last_purge(&mut node, stream).await;
     // This ends the wait of a follow.
     node.advance_to(std::time::Duration::from_secs(u64::from(NOW) + 1));
     received.extend(node.receive(id));
 
-    let is_answer = |frame: &Frame<'_>| {
-        let reply = Reply::read(frame).unwrap();
-        !matches!(reply, Reply::Wake | Reply::Error { code: ErrorCode::BadFraming, .. })
-    };
+    let is_answer = |frame: &Frame<'_>| Reply::read(frame).unwrap() != Reply::Wake;
     let replies = split(&received, MAX_REPLY).filter(is_answer);
     let mut replies: Vec<_> = replies.map(|frame| (frame.id, frame.opcode)).collect();
     let mut asked: Vec<_> = split(stream, MAX_REQUEST).map(|frame| frame.id).collect();
     replies.sort_unstable();
     asked.sort_unstable();
-    assert!(is_closed || replies.iter().map(|reply| reply.0).eq(asked));
-    replies
+    assert!(replies.iter().map(|reply| reply.0).eq(asked));
+    Some(replies)
 }
 
 async fn check_last_purge(node: &mut OfflineNode, stream: &[u8]) {
@@ -61,7 +59,7 @@ async fn check_last_purge(node: &mut OfflineNode, stream: &[u8]) {
         let reply = Reply::read(&split(&bytes, MAX_REPLY).next().unwrap());
         let Ok(Reply::Entries { cursor, messages }) = reply else { panic!("{reply:?}") };
         for wire in message_file::messages(messages) {
-            assert!(!Purge::covers(&purge, &Parser::new().parse(wire).unwrap()));
+            assert!(!purge.covers(&Parser::new().parse(wire).unwrap()));
         }
         next = Some(cursor).filter(|&cursor| cursor != 0);
     }

@@ -17,6 +17,9 @@ use crate::control::Node;
 use crate::protocols::{FLUSH_AT, Next, Served, Session};
 use crate::shards::{Batch, ConnectionId, Done, Notice};
 
+/// A new purge needs a greater id than any in the log, so no id may be near the greatest there is.
+const LAST_PURGE_TIME: u64 = u64::MAX / 2;
+
 /// A native connection, after its handshake.
 pub struct NativeSession {
     node: Arc<Node>,
@@ -184,6 +187,9 @@ impl NativeSession {
             }
             Request::Purge(purge) => {
                 return Some(Job::FinishPurge(purges.apply_new(purge, self.peer)));
+            }
+            Request::ApplyPurge { record, .. } if record.id().unix_millis > LAST_PURGE_TIME => {
+                Reply::error(ErrorCode::BadRequest, "the time in the purge's id is out of range")
             }
             Request::ApplyPurge { record, wait } => {
                 purges.apply(record, self.peer);

@@ -2,10 +2,10 @@ use pith_cache::StoredEntry;
 use pith_protocol::dns::{Builder, Flags, NameBuf, Parser, Question, Section, rtype};
 use pith_protocol::{Purge, PurgeId, PurgeRecordBuf};
 
-use crate::control::snapshot::format::{Encoder, Header, Reader};
-use crate::control::snapshot::journal::{JournalFile, format as journal};
-use crate::control::snapshot::removed::Removed;
-use crate::control::snapshot::{Entries, Removal};
+use super::format::{Encoder, Header, Reader};
+use super::journal::{JournalFile, format as journal};
+use super::removed::Removed;
+use super::{Entries, Removal};
 
 fn name(text: &str) -> NameBuf {
     text.parse().unwrap()

@@ -1,5 +1,8 @@
 //! Loads a snapshot beside traffic. One thread reads and checks blocks, and the cores store them.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::VecDeque;
 use std::fs::File;
 use std::sync::atomic::Ordering::Relaxed;
