@@ -73,6 +73,14 @@ pub fn figures(node: &Daemon) -> Counters {
     }
 }
 
+/// The status and the body of the reply to an HTTP request.
+pub fn http_get(address: &str, path: &str) -> (u16, String) {
+    let (mut raw, mut text) = (Raw::dial(address), String::new());
+    raw.send(format!("GET {path} HTTP/1.1\r\nHost: pith\r\n\r\n").as_bytes());
+    raw.socket.read_to_string(&mut text).unwrap();
+    (text[9..12].parse().unwrap(), text.split_once("\r\n\r\n").unwrap().1.into())
+}
+
 pub fn encode(request: &Request<'_>, id: u32) -> Vec<u8> {
     let mut bytes = Vec::new();
     request.write(id, &mut bytes);

@@ -1,10 +1,9 @@
 //! The metrics and health endpoints of `pithd`.
 
 use std::fs;
-use std::io::Read;
 use std::process::Command;
 
-use pith_tests::raw::Raw;
+use pith_tests::raw::{Raw, http_get};
 use pith_tests::{Daemon, run};
 use tempfile::TempDir;
 
@@ -16,10 +15,7 @@ fn start() -> (Daemon, TempDir) {
 
 /// The status and the body.
 fn get(server: &Daemon, path: &str) -> (u16, String) {
-    let (mut raw, mut text) = (Raw::dial(server.listener("metrics")), String::new());
-    raw.send(format!("GET {path} HTTP/1.1\r\nHost: pith\r\n\r\n").as_bytes());
-    raw.socket.read_to_string(&mut text).unwrap();
-    (text[9..12].parse().unwrap(), text.split_once("\r\n\r\n").unwrap().1.into())
+    http_get(server.listener("metrics"), path)
 }
 
 #[test]
@@ -34,7 +30,15 @@ fn metrics_count_requests_and_show_no_name() {
     let (server, _directory) = start();
     assert_eq!(server.pith(["get", "private.test"]).code, Some(1));
     let (_, metrics) = get(&server, "/metrics");
-    assert!(metrics.contains("\npith_lookups_total{result=\"miss\"} 1\n"), "{metrics}");
+    for line in [
+        r#"pith_lookups_total{result="miss"} 1"#,
+        r#"pith_native_lookups_total{result="miss"} 1"#,
+        r#"pith_redis_lookups_total{result="miss"} 0"#,
+        r#"pith_misses_total{cause="never_stored"} 1"#,
+        r#"pith_misses_total{cause="evicted"} 0"#,
+    ] {
+        assert!(metrics.lines().any(|found| found == line), "{line}\n{metrics}");
+    }
     assert!(!metrics.contains("private"));
 }
 

@@ -8,10 +8,10 @@ use std::ops::{Deref, DerefMut};
 use std::sync::{Mutex, MutexGuard};
 
 pub use batch::{BATCH, Batch, Done, Queued};
-pub use pith_daemon::Clock;
 use crossbeam::utils::CachePadded;
 pub use mailboxes::{ConnectionId, Mailboxes, Notice};
 use pith_cache::Shard;
+pub use pith_daemon::Clock;
 use pith_protocol::dns::Name;
 use pith_protocol::route::Route;
 

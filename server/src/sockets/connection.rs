@@ -111,7 +111,13 @@ impl<S: Session> Connection<S> {
         let mut has_more = false;
         loop {
             self.check_timeout(&mut held.output, cx)?;
-            ready!(self.poll_send(&mut held.output, cx))?;
+            self.check_slow_reply(&mut held.output, cx);
+            if self.poll_send(&mut held.output, cx)?.is_pending() {
+                // A peer that does not read must not keep the room from others.
+                self.reservation = None;
+                return Poll::Pending;
+            }
+            self.reserve_if_large(held.input.len());
             if !held.notices.is_empty() {
                 let now = self.worker.node.shards.clock.now();
                 for notice in std::mem::take(&mut held.notices) {
@@ -121,11 +127,7 @@ impl<S: Session> Connection<S> {
             }
             let input = match self.next {
                 Next::Close => return Poll::Ready(Ok(Turn::Close)),
-                Next::Await(ref mut reply) => {
-                    held.output = ready!(reply.as_mut().poll(cx));
-                    self.next = Next::Continue;
-                    continue;
-                }
+                Next::Await(_) => return Poll::Pending,
                 _ if has_more => return Poll::Ready(Ok(Turn::Yield)),
                 Next::Continue => Input::Held,
                 Next::Read { expected_len } if self.reservation.is_some() => {
@@ -142,7 +144,7 @@ impl<S: Session> Connection<S> {
     /// Gives the session its input, and sends what it can of the replies.
     #[inline]
     fn serve(&mut self, input: Input, held: &mut Held, cx: &mut Context<'_>) -> io::Result<()> {
-        let Worker { node, index, buffers, busy_poll, large_requests, .. } = &*self.worker;
+        let Worker { node, index, buffers, busy_poll, .. } = &*self.worker;
         let Buffers { input: buffer, output } = &mut *buffers.borrow_mut();
         let bytes = match input {
             Input::Held => &held.input[..],
@@ -170,15 +172,20 @@ impl<S: Session> Connection<S> {
             Input::Held if served.consumed > 0 => drop_front(&mut held.input, served.consumed),
             Input::Held => {}
         }
-        // At once, so that the connections whose turns come next know to read cautiously.
-        if let Next::Read { expected_len } = served.next
-            && let len = expected_len.max(held.input.len())
-            && len > LARGE
-        {
-            self.reservation.get_or_insert_with(|| Reservation::new(large_requests, len));
-        }
         self.next = served.next;
         Ok(())
+    }
+
+    /// Joins the queue for room before yielding, so that the next connections read cautiously.
+    #[inline]
+    fn reserve_if_large(&mut self, held_len: usize) {
+        if let Next::Read { expected_len } = self.next
+            && let len = expected_len.max(held_len)
+            && len > LARGE
+        {
+            self.reservation
+                .get_or_insert_with(|| Reservation::new(&self.worker.large_requests, len));
+        }
     }
 
     #[inline]
@@ -224,6 +231,17 @@ impl<S: Session> Connection<S> {
             }
         }
         Pin::new(&mut self.stream).poll_flush(cx)
+    }
+
+    /// Lets slow work go on even while the socket is full, since others may be waiting for its turn.
+    #[inline]
+    fn check_slow_reply(&mut self, output: &mut Vec<u8>, cx: &mut Context<'_>) {
+        if let Next::Await(reply) = &mut self.next
+            && let Poll::Ready(bytes) = reply.as_mut().poll(cx)
+        {
+            *output = if output.is_empty() { bytes } else { [&output[..], &bytes].concat() };
+            self.next = Next::Continue;
+        }
     }
 
     /// Keeps the timer at the session's timeout, and tells the session when that has come.

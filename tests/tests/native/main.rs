@@ -6,3 +6,4 @@ mod commands;
 mod limits;
 mod process;
 mod round_trip;
+mod tls;

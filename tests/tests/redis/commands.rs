@@ -1,5 +1,10 @@
 use std::collections::HashSet;
 
+use pith_protocol::{Generation, RedisKey, Reply, Request};
+use pith_tests::messages::numbered;
+use pith_tests::raw::{Raw, figures};
+use sha2::{Digest, Sha256};
+
 use crate::{Resp, array, pithd};
 
 #[test]
@@ -15,6 +20,32 @@ fn the_dialect_of_unbound_up_to_1_22_works() {
     ] {
         assert_eq!(client.ask(&command), [reply], "{command}");
     }
+}
+
+#[test]
+fn with_unbound_s_secret_its_keys_take_no_memory() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "\u{FEFF}\"our seed\"\r\n").unwrap();
+    let (name, message) = numbered(1, 600);
+    let question = [name.as_name().as_bytes(), &[0, 1, 0, 1], b"our seed"].concat();
+    let key: String = Sha256::digest(question).iter().map(|byte| format!("{byte:02X}")).collect();
+    let times = [4_000_000_000_u64, 4_000_000_600].map(u64::to_be_bytes);
+    let value = &[&message, times.as_flattened()].concat();
+    let flags = ["--unbound-secret-file", file.path().to_str().unwrap()];
+    let [with, without] = [&flags[..], &[]].map(|flags| {
+        let (server, key) = (pithd(flags), RedisKey { database: 0, bytes: key.as_bytes() });
+        let mut native = Raw::connect(server.address(), 0);
+        native.ask(&Request::SetValue {
+            key,
+            generation: Generation::ANY,
+            expires_at: None,
+            value,
+        });
+        let reply = native.ask(&Request::GetValue { key, is_copy: false });
+        assert!(matches!(reply, Reply::Value(Some(found)) if found.bytes == value), "{reply:?}");
+        figures(&server)["entry_bytes"]
+    });
+    assert!(with + 24 <= without, "{with} bytes with the secret, and {without} without");
 }
 
 #[test]

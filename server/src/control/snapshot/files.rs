@@ -10,6 +10,8 @@ use tempfile::NamedTempFile;
 
 use super::format;
 
+const JOURNAL: &str = "journal";
+
 pub struct Files {
     pub snapshot: PathBuf,
     pub journal: PathBuf,
@@ -29,7 +31,7 @@ impl Files {
         }
         // This also clears away what a killed save left.
         begin_replacement(&snapshot).context("cannot write beside it")?;
-        Ok(Self { journal: snapshot.with_added_extension("journal"), snapshot, _lock: lock })
+        Ok(Self { journal: snapshot.with_added_extension(JOURNAL), snapshot, _lock: lock })
     }
 
     /// Gives the snapshot a second name, under which it outlasts the next save.
@@ -41,12 +43,13 @@ impl Files {
     }
 }
 
-/// Finds what would keep a server from using the snapshot, except that another is using it now.
-pub fn check(path: &Path) -> anyhow::Result<()> {
+/// Tests the path as [`Files::claim`] does, but for its lock, and returns the journal's.
+pub fn check(path: &Path) -> anyhow::Result<PathBuf> {
     let snapshot = locate(path)?;
     let directory = directory_of(&snapshot);
     rustix::fs::access(directory, rustix::fs::Access::WRITE_OK)
-        .with_context(|| format!("cannot write in {directory:?}"))
+        .with_context(|| format!("cannot write in {directory:?}"))?;
+    Ok(snapshot.with_added_extension(JOURNAL))
 }
 
 /// Follows links, since a save replaces the file that a link leads to, and not the link.

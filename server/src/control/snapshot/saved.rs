@@ -34,7 +34,8 @@ impl SavedState {
 
     /// Tests the path without claiming it, since a server may be running on it.
     pub fn check(path: &Path) -> anyhow::Result<()> {
-        files::check(path).with_context(|| unusable(path))
+        let journal = files::check(path).and_then(|journal| JournalFile::open(&journal, drop));
+        journal.map(drop).with_context(|| unusable(path))
     }
 
     fn read(path: &Path, interval: Duration, purge_log: &mut PurgeLog) -> anyhow::Result<Self> {
@@ -62,8 +63,7 @@ impl SavedState {
             if last_shown.take_if(|&mut id| id == record.id && id != 0).is_some() {
                 (removed, has_gap) = Default::default();
             }
-        });
-        let journal = journal.with_context(|| format!("cannot read {:?}", files.journal))?;
+        })?;
         if has_gap && reader.take().is_some() {
             damage = Some(anyhow!("a purge in its journal is unreadable, so no entry is loaded"));
         }

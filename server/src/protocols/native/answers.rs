@@ -125,10 +125,10 @@ impl Answerer {
             Request::Store { generation, as_of, message, .. } => (generation, as_of, message),
             ref other => return answer_rare(shard, other, key, now).write(id, output),
         };
-        // A response is often a second old when it arrives, since time counts in whole seconds.
         if let Some(tap) = tap {
             tap.answer_store(queued.item.key(), message);
         }
+        // A response is often a second old when it arrives, since time counts in whole seconds.
         let age = now.saturating_sub(as_of);
         let stored = if age > 1
             && let Some(expired) = zeroed_if_expired(message, age)

@@ -6,6 +6,8 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use anyhow::Context;
+
 use super::format::{self, Record, SLOT};
 use crate::control::snapshot::files;
 use crate::control::snapshot::removed::Removal;
@@ -20,9 +22,10 @@ pub struct JournalFile {
 impl JournalFile {
     /// Shows `visit` each record.
     pub fn open(path: &Path, mut visit: impl FnMut(Record)) -> anyhow::Result<Self> {
-        let (file, mut last_id) = (files::open_if_filled(path)?, 0);
+        let unreadable = || format!("cannot read {path:?}");
+        let (file, mut last_id) = (files::open_if_filled(path).with_context(unreadable)?, 0);
         for record in file.into_iter().map(BufReader::new).flat_map(format::read) {
-            let record = record?;
+            let record = record.with_context(unreadable)?;
             // A damaged record may have any id, but 0 would say that there is no record.
             last_id = record.id.max(1);
             visit(record);
