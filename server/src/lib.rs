@@ -1,6 +1,6 @@
 //! The server of the pith cache tier: one pinned thread and one shard for each core.
 //!
-//! It is built in floors, each of which uses only those below it:
+//! Each of these modules uses only those below it:
 //!
 //! | Module | What it holds |
 //! |---|---|

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail};
 use bytesize::ByteSize;
 use pith_cache::Config;
 use pith_daemon::process::{self, Cpus};
 
-use crate::control::snapshot;
+use crate::control::{sampler_bytes, snapshot};
 use crate::options::Options;
 
 const DEFAULT_MEMORY: u64 = 1 << 30;
@@ -54,25 +54,14 @@ impl Sizing {
         let shards = options.shards.map_or(usable, usize::from);
         let memory = options.memory.map_or_else(default_memory, |size| size.0) as usize;
 
-        let each = CONNECTION_BYTES + if options.tls_cert.is_some() { TLS_BYTES } else { 0 };
-        let max_connections = options
-            .max_connections
-            .map_or((memory / 32 / each).clamp(128, 10_000), |count| count as usize);
-        let backlog = (memory / 64 / shards).clamp(MIN_BACKLOG, 64 << 20);
-        let snapshots = options.snapshot.as_ref().map_or(0, |_| snapshot::format::BUFFER_BYTES);
-        let program = PROGRAM_BYTES + snapshots;
-        let overhead = program + max_connections * each + shards * (CORE_BYTES + backlog);
-        let least = overhead + shards * Config::MIN_MEMORY;
-        ensure!(
-            memory >= least,
-            "--memory {} is too small for {shards} shards and {max_connections} connections; give at least {}MiB, or fewer --shards",
-            ByteSize(memory as u64),
-            (least + least / 16).div_ceil(1 << 20),
-        );
+        let Overhead { max_connections, backlog, bytes } = Overhead::of(options, shards, memory);
+        if memory < bytes + shards * Config::MIN_MEMORY {
+            bail!(too_small(options, shards, memory, max_connections));
+        }
 
         let seconds = |time: Duration| time.as_secs().try_into().unwrap_or(u32::MAX);
         let (max_ttl, stale_for) = (seconds(options.max_ttl), seconds(options.stale_for));
-        let shard = Config { max_ttl, stale_for, ..Config::new((memory - overhead) / shards) };
+        let shard = Config { max_ttl, stale_for, ..Config::new((memory - bytes) / shards) };
         shard.check().context("check --memory, --max-ttl and --stale-for")?;
 
         let has_own_cpus =
@@ -84,6 +73,46 @@ impl Sizing {
         };
         Ok(Self { memory, shards, cpus, shard, max_connections, backlog, busy_poll })
     }
+}
+
+/// The part of `--memory` that the shards do not get.
+struct Overhead {
+    max_connections: usize,
+    backlog: usize,
+    bytes: usize,
+}
+
+impl Overhead {
+    fn of(options: &Options, shards: usize, memory: usize) -> Self {
+        let each = CONNECTION_BYTES + if options.tls_cert.is_some() { TLS_BYTES } else { 0 };
+        let max_connections = options
+            .max_connections
+            .map_or((memory / 32 / each).clamp(128, 10_000), |count| count as usize);
+        let backlog = (memory / 64 / shards).clamp(MIN_BACKLOG, 64 << 20);
+        let snapshots = options.snapshot.as_ref().map_or(0, |_| snapshot::format::BUFFER_BYTES);
+        let program = PROGRAM_BYTES + snapshots + sampler_bytes(memory);
+        let bytes = program + max_connections * each + shards * (CORE_BYTES + backlog);
+        Self { max_connections, backlog, bytes }
+    }
+}
+
+/// Says what is too small, and the least `--memory` that would do.
+fn too_small(options: &Options, shards: usize, memory: usize, connections: usize) -> String {
+    let needed = |memory| Overhead::of(options, shards, memory).bytes + shards * Config::MIN_MEMORY;
+    // More memory brings more overhead, so this takes a few rounds.
+    let mut least = 0;
+    while least < needed(least) {
+        least = needed(least).next_multiple_of(1 << 20);
+    }
+    let plural = |count: usize| if count == 1 { "" } else { "s" };
+    format!(
+        "--memory {} is too small for {shards} shard{} and {connections} connection{}; give at least {}MiB{}",
+        ByteSize(memory as u64),
+        plural(shards),
+        plural(connections),
+        least >> 20,
+        if shards > 1 { ", or fewer --shards" } else { "" },
+    )
 }
 
 /// The CPUs to pin to, and how many the process can keep busy.

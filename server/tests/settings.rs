@@ -65,3 +65,12 @@ fn bad_config_and_token_files_are_refused() {
         assert_refused(&[flag, path.to_str().unwrap()], cause);
     }
 }
+
+#[test]
+fn too_little_memory_is_refused_with_the_least_that_would_do() {
+    assert_refused(&["--memory", "12MiB", "--max-connections", "400"], "1 shard and 400");
+    assert_refused(&["--memory", "1MiB", "--max-connections", "400"], "give at least 13MiB\n");
+    let mut check = Command::new(env!("CARGO_BIN_EXE_pithd"));
+    check.args(["--check", "--shards", "1", "--max-connections", "400", "--memory", "13MiB"]);
+    assert!(check.output().unwrap().status.success());
+}

@@ -43,7 +43,7 @@ impl Admission {
         Arc::clone(&self.places).try_acquire_owned().ok()
     }
 
-    /// One of the places kept for operators' commands. They leave the others to the resolvers.
+    /// One of the places kept for operators' commands.
     pub fn admit_operator(&self) -> Option<Place> {
         Arc::clone(&self.operator_places).try_acquire_owned().ok()
     }

@@ -1,4 +1,6 @@
-//! The second floor: work that concerns the whole node, such as purges, snapshots and statistics.
+//! Work that concerns the whole node, such as purges, snapshots and statistics.
+//!
+//! It uses the shards, and knows nothing of sessions or sockets.
 
 mod admission;
 mod flush;
@@ -18,13 +20,13 @@ pub use admission::{Admission, Place};
 use anyhow::Context;
 use pith_cache::StoredEntry;
 use pith_protocol::{NodeInfo, PurgeLog, Stats};
-use purges::Purges;
+use purges::Purger;
 use snapshot::{SavedState, Snapshots};
 use stats::HugePages;
 pub use threads::Threads;
 use tokio::sync::Semaphore;
-pub use traffic::Tap;
 use traffic::Traffic;
+pub use traffic::{Tap, sampler_bytes};
 
 use crate::access::Access;
 use crate::random;
@@ -59,7 +61,7 @@ pub struct Node {
     pub shards: Arc<Shards>,
     pub threads: Arc<Threads>,
     pub admission: Admission,
-    pub purges: Purges,
+    pub purges: Purger,
     pub traffic: Traffic,
     snapshots: Option<Arc<Snapshots>>,
     huge_pages: HugePages,
@@ -78,7 +80,7 @@ impl Node {
         let snapshots = saved.map(|saved| Snapshots::new(saved, &shards, &threads, &purge_log));
         Arc::new(Self {
             admission: Admission::new(settings.max_connections),
-            purges: Purges::new(Arc::clone(&shards), snapshots.clone(), purge_log),
+            purges: Purger::new(Arc::clone(&shards), snapshots.clone(), purge_log),
             traffic: Traffic::new(settings.memory),
             huge_pages: HugePages::default(),
             walks: Semaphore::new(shards.count()),

@@ -1,4 +1,4 @@
-//! The third floor: the two protocols. Each has a [`Session`], which turns a connection's bytes into
+//! The two protocols. Each has a [`Session`], which turns a connection's bytes into
 //! replies. It is given the time, and knows no socket or thread.
 
 pub mod native;

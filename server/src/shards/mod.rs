@@ -1,4 +1,4 @@
-//! The lowest floor: the shards, which any thread may borrow, and the clock that they count in.
+//! The shards, which any thread may borrow. It uses no other module of the server.
 
 mod batch;
 mod mailboxes;

@@ -14,7 +14,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::time::{Sleep, sleep};
 
 use super::backlog::{Held, Link};
-use super::large_requests::{LARGE, Reservation};
+use super::large_requests::{LARGE, LargeRequests, Reservation};
 use super::stream::{self, Stream};
 use super::worker::{Buffers, READ_SIZE, Worker};
 use crate::control::Place;
@@ -30,6 +30,7 @@ pub fn spawn<S: Session + 'static>(
     id: ConnectionId,
     stream: Stream,
     session: S,
+    large_requests: Rc<LargeRequests>,
     place: Place,
 ) {
     let mut connection = Connection {
@@ -38,6 +39,7 @@ pub fn spawn<S: Session + 'static>(
         session,
         next: Next::Read { expected_len: 0 },
         timer: None,
+        large_requests,
         reservation: None,
         cautious_read_size: SMALLEST_READ,
         _place: place,
@@ -66,6 +68,7 @@ struct Connection<S> {
     next: Next,
     /// The session's timeout, and the timer that is set for it.
     timer: Option<(Duration, Pin<Box<Sleep>>)>,
+    large_requests: Rc<LargeRequests>,
     /// For the unfinished request, if that is large.
     reservation: Option<Box<Reservation>>,
     /// How much to read while large requests wait for room. Any read may begin another, whose bytes
@@ -99,10 +102,9 @@ impl<S: Session> Connection<S> {
         let reserved = self.reservation.as_ref().map_or(0, |reservation| reservation.granted());
         let bytes = held.input.capacity().saturating_sub(reserved) + held.output.capacity();
         drop(held);
-        let Worker { backlog, large_requests, node, .. } = &*self.worker;
-        let mut backlog = backlog.borrow_mut();
+        let mut backlog = self.worker.backlog.borrow_mut();
         if backlog.charge(link, bytes) {
-            node.admission.note_shed(backlog.shed(large_requests.reserved()));
+            self.worker.node.admission.note_shed(backlog.shed(self.worker.reserved()));
         }
         turn
     }
@@ -183,14 +185,13 @@ impl<S: Session> Connection<S> {
             && let len = expected_len.max(held_len)
             && len > LARGE
         {
-            self.reservation
-                .get_or_insert_with(|| Reservation::new(&self.worker.large_requests, len));
+            self.reservation.get_or_insert_with(|| Reservation::new(&self.large_requests, len));
         }
     }
 
     #[inline]
     fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Input>> {
-        let is_crowded = self.worker.large_requests.has_queue();
+        let is_crowded = self.large_requests.has_queue();
         let size = if is_crowded { self.cautious_read_size } else { READ_SIZE };
         let mut buffers = self.worker.buffers.borrow_mut();
         let mut read = ReadBuf::new(&mut buffers.input[LARGE..LARGE + size]);

@@ -118,11 +118,12 @@ fn spawn_connection(worker: Rc<Worker>, accepted: Accepted) {
     let (node, id) = (Arc::clone(&worker.node), worker.next_connection_id());
     match protocol {
         Protocol::Native => {
-            connection::spawn(worker, id, stream, NativeSession::new(node, id, peer), place);
+            let room = Rc::clone(&worker.large_native_requests);
+            connection::spawn(worker, id, stream, NativeSession::new(node, id, peer), room, place);
         }
         Protocol::Redis => {
-            let now = node.shards.clock.now();
-            connection::spawn(worker, id, stream, RedisSession::new(node, id, now), place);
+            let (room, now) = (Rc::clone(&worker.large_redis_requests), node.shards.clock.now());
+            connection::spawn(worker, id, stream, RedisSession::new(node, id, now), room, place);
         }
     }
 }

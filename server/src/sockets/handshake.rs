@@ -103,12 +103,10 @@ impl Handshake {
         }
     }
 
-    /// Gives an operator one of the reserved places, and returns the reply and the chosen core.
+    /// Gives an operator a reserved place if the node is full, and returns the reply and the chosen core.
     fn take_in(&mut self, greeting: Greeting) -> (Vec<u8>, Option<usize>) {
-        if greeting.is_operator
-            && let Some(reserved) = self.node.admission.admit_operator()
-        {
-            self.place = Some(reserved);
+        if greeting.is_operator && self.place.is_none() {
+            self.place = self.node.admission.admit_operator();
         }
         (greeting.reply, greeting.core)
     }

@@ -21,7 +21,7 @@ pub const LARGE: usize = 16 << 10;
 const CHECK_INTERVAL: Duration = Duration::from_millis(250);
 const MAX_CHECKS: u32 = 40;
 
-/// One core's room for large requests, which is given out first come, first served.
+/// The room for one protocol's large requests on one core. It is given out first come, first served.
 pub struct LargeRequests {
     free_bytes: Arc<Semaphore>,
     capacity: usize,
@@ -52,11 +52,11 @@ pub struct Reservation {
 
 enum State {
     Waiting(Pin<Box<dyn Future<Output = Option<OwnedSemaphorePermit>>>>),
-    Granted { _permit: Option<OwnedSemaphorePermit>, pace: Pace },
+    Granted { _permit: Option<OwnedSemaphorePermit>, arrival: Arrival },
 }
 
 /// Watches how fast a request arrives.
-struct Pace {
+struct Arrival {
     next_check: Pin<Box<Sleep>>,
     checks: u32,
     len_at_last_check: usize,
@@ -81,8 +81,8 @@ impl Reservation {
             let permit = ready!(permit.as_mut().poll(cx));
             self.room.waiting.update(|count| count - 1);
             let next_check = Box::pin(sleep(CHECK_INTERVAL));
-            let pace = Pace { next_check, checks: 0, len_at_last_check: 0 };
-            self.state = State::Granted { _permit: permit, pace };
+            let arrival = Arrival { next_check, checks: 0, len_at_last_check: 0 };
+            self.state = State::Granted { _permit: permit, arrival };
         }
         Poll::Ready(())
     }
@@ -90,15 +90,15 @@ impl Reservation {
     /// Ready if the peer, which has sent `len` bytes and has no more just now, is keeping others
     /// waiting for too long.
     pub fn poll_stalled(&mut self, cx: &mut Context<'_>, len: usize) -> Poll<()> {
-        let State::Granted { pace, .. } = &mut self.state else { return Poll::Pending };
+        let State::Granted { arrival, .. } = &mut self.state else { return Poll::Pending };
         loop {
-            ready!(pace.next_check.as_mut().poll(cx));
-            let has_grown = len > std::mem::replace(&mut pace.len_at_last_check, len);
-            pace.checks = pace.checks.saturating_add(1);
-            if self.room.has_queue() && (!has_grown || pace.checks >= MAX_CHECKS) {
+            ready!(arrival.next_check.as_mut().poll(cx));
+            let has_grown = len > std::mem::replace(&mut arrival.len_at_last_check, len);
+            arrival.checks = arrival.checks.saturating_add(1);
+            if self.room.has_queue() && (!has_grown || arrival.checks >= MAX_CHECKS) {
                 return Poll::Ready(());
             }
-            pace.next_check.as_mut().reset(Instant::now() + CHECK_INTERVAL);
+            arrival.next_check.as_mut().reset(Instant::now() + CHECK_INTERVAL);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The top floor: sockets and threads.
+//! Sockets and threads. Only `program` uses this module.
 //!
 //! The main thread accepts connections and shakes hands. It then hands each socket to a core, which
 //! moves bytes between it and a session from then on.

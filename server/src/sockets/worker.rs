@@ -23,7 +23,9 @@ pub struct Worker {
     /// Lent to whichever connection is being served.
     pub buffers: RefCell<Buffers>,
     pub backlog: RefCell<Backlog>,
-    pub large_requests: Rc<LargeRequests>,
+    /// Each protocol has its own, so that a slow Redis client cannot hold up a sidecar's calls.
+    pub large_native_requests: Rc<LargeRequests>,
+    pub large_redis_requests: Rc<LargeRequests>,
     pub busy_poll: BusyPoll,
     connections_opened: Cell<u64>,
 }
@@ -44,7 +46,8 @@ impl Worker {
             index,
             buffers: buffers.into(),
             backlog: Backlog::new(sizing.backlog).into(),
-            large_requests: LargeRequests::new(sizing.backlog / 2).into(),
+            large_native_requests: LargeRequests::new(sizing.backlog / 4).into(),
+            large_redis_requests: LargeRequests::new(sizing.backlog / 3).into(),
             busy_poll: BusyPoll::new(sizing.busy_poll),
             connections_opened: 0.into(),
         });
@@ -52,6 +55,11 @@ impl Worker {
         spawn_local(async move { poller.busy_poll.run(&poller.node.shards.clock).await });
         spawn_local(Rc::clone(&worker).deliver_notices());
         worker
+    }
+
+    /// How many bytes the large requests of both protocols have reserved.
+    pub fn reserved(&self) -> usize {
+        self.large_native_requests.reserved() + self.large_redis_requests.reserved()
     }
 
     pub fn next_connection_id(&self) -> ConnectionId {

@@ -19,6 +19,13 @@ fn set(key: &str, len: usize) -> Vec<u8> {
     format!("*3\r\n$3\r\nSET\r\n${}\r\n{key}\r\n${len}\r\n{value}\r\n", key.len()).into()
 }
 
+fn large_put() -> Vec<u8> {
+    let owner = name("big.test");
+    let key = Key::new(owner.as_name(), 999);
+    let message = &answer(&key, 600, &[1; 60_000]);
+    encode(&Request::Put { key, generation: Generation::ANY, message }, 1)
+}
+
 #[track_caller]
 fn expect(connection: &mut Raw, wanted: &str) {
     let mut reply = vec![0; wanted.len()];
@@ -85,10 +92,7 @@ async fn a_thousand_exports_scans_or_stats_at_once_stay_within_the_memory() {
 
 #[test]
 fn many_large_writers_are_slowed_and_none_is_dropped() {
-    let (server, owner) = (with_redis(&["--shards", "1"]), name("big.test"));
-    let key = Key::new(owner.as_name(), 999);
-    let message = &answer(&key, 600, &[1; 60_000]);
-    let put = encode(&Request::Put { key, generation: Generation::ANY, message }, 1);
+    let (server, put) = (with_redis(&["--shards", "1"]), large_put());
     thread::scope(|scope| {
         for number in 0..50 {
             let (server, put, set) = (&server, &put, set(&format!("k{number}"), 100_000));
@@ -112,12 +116,24 @@ fn many_large_writers_are_slowed_and_none_is_dropped() {
 fn peers_that_stop_inside_a_large_request_lose_their_room_to_others() {
     let (server, request) = (with_redis(&["--shards", "1"]), set("k", 100_000));
     let dial = || Raw::dial(server.listener("redis"));
-    let stopped = [(); 20].map(|()| dial());
+    let stopped = [(); 10].map(|()| dial());
     stopped.iter().for_each(|raw| (&raw.socket).write_all(&request[..50_000]).unwrap());
     let (mut small, mut large) = (dial(), dial());
     small.send(&set("small", 5000));
     expect(&mut small, "+OK\r\n");
     large.send(&request);
     expect(&mut large, "+OK\r\n");
-    assert!(figures(&server)["connections_shed"] >= 10);
+    assert!(figures(&server)["connections_shed"] >= 5);
+}
+
+#[test]
+fn a_large_native_request_never_waits_for_a_redis_client() {
+    let server = with_redis(&["--shards", "1"]);
+    let mut stopped = Raw::dial(server.listener("redis"));
+    stopped.send(&[b"PING\r\n", &set("k", 600_000)[..20_000]].concat());
+    expect(&mut stopped, "+PONG\r\n");
+    let mut native = Raw::connect(server.address(), 0);
+    native.send(&large_put());
+    assert_eq!(native.receive().1, Reply::Done);
+    assert_eq!(figures(&server)["connections_shed"], 0);
 }

@@ -1,9 +1,9 @@
 //! Applies purges to the node, and lets clients follow its log of them.
 //!
-//! A purge takes effect on every shard before [`Purges::apply`] returns. Two slower things follow:
+//! A purge takes effect on every shard before [`Purger::apply`] returns. Two slower things follow:
 //! the journal makes it last through a crash, and each shard's next sweep frees its entries.
 
-mod progress;
+mod recent;
 
 use std::collections::HashSet;
 use std::fmt::Display;
@@ -16,7 +16,7 @@ use pith_protocol::{
 use tokio::sync::{Notify, watch};
 use tracing::info;
 
-use self::progress::Progress;
+use self::recent::RecentPurges;
 use super::snapshot::{Removal, Snapshots};
 use crate::random;
 use crate::shards::{ConnectionId, Notice, Shards};
@@ -24,19 +24,19 @@ use crate::shards::{ConnectionId, Notice, Shards};
 /// Past this, a client that does not wait for its purges is made to wait for the journal.
 const MAX_UNRECORDED_BYTES: usize = 256 << 10;
 
-pub struct Purges {
+pub struct Purger {
     shards: Arc<Shards>,
     snapshots: Option<Arc<Snapshots>>,
     /// Held while a purge is applied, so that whoever reads a generation finds it on every shard.
     log: Arc<Mutex<PurgeLog>>,
     /// The connections that wait for the log to grow. Locked after the log.
     followers: Mutex<HashSet<ConnectionId>>,
-    progress: watch::Sender<Progress>,
+    recent: watch::Sender<RecentPurges>,
     /// One for each shard.
     needs_sweep: Box<[Notify]>,
 }
 
-impl Purges {
+impl Purger {
     /// The shards must be at the log's generation.
     pub fn new(
         shards: Arc<Shards>,
@@ -44,8 +44,8 @@ impl Purges {
         log: Arc<Mutex<PurgeLog>>,
     ) -> Self {
         let needs_sweep = (0..shards.count()).map(|_| Notify::new()).collect();
-        let (followers, progress) = Default::default();
-        Self { shards, snapshots, log, followers, progress, needs_sweep }
+        let (followers, recent) = Default::default();
+        Self { shards, snapshots, log, followers, recent, needs_sweep }
     }
 
     /// Applies a purge that came without a record, and returns the id of the one that it is given.
@@ -55,17 +55,17 @@ impl Purges {
         id
     }
 
-    /// From now on, nothing that the record covers and that is already stored is served. A record
-    /// that the log has already changes nothing.
-    pub fn apply(&self, record: PurgeRecord<'_>, from: impl Display) {
+    /// From now on, nothing that the record covers and that is already stored is served. Returns
+    /// false, and changes nothing, if the log has the record already.
+    pub fn apply(&self, record: PurgeRecord<'_>, from: impl Display) -> bool {
         let mut log = self.log();
         let Some(generation) = log.insert(record) else {
-            if self.progress.borrow().has_failed(record.id()) {
+            if self.recent.borrow().has_failed(record.id()) {
                 self.write_to_journal(record);
             }
-            return;
+            return false;
         };
-        self.progress.send_modify(|all| all.begin(record.id(), generation, self.shards.count()));
+        self.recent.send_modify(|all| all.begin(record.id(), generation, self.shards.count()));
         if let Some(snapshots) = &self.snapshots {
             snapshots.exclude_from_load(&Removal::Purge(record.to_buf()));
         }
@@ -79,36 +79,42 @@ impl Purges {
         }
         drop(log);
         info!(id = %record.id(), author = record.author(), %from, targets = record.to_string(), "purged");
+        true
     }
 
     fn write_to_journal(&self, record: PurgeRecord<'_>) {
         let Some(snapshots) = &self.snapshots else { return };
-        let (id, bytes, progress) = (record.id(), record.as_bytes().len(), self.progress.clone());
-        progress.send_modify(|all| all.begin_write(id, bytes));
+        let (id, bytes, recent) = (record.id(), record.as_bytes().len(), self.recent.clone());
+        recent.send_modify(|all| all.begin_write(id, bytes));
         snapshots.journal.append(Removal::Purge(record.to_buf()), move |result| {
-            progress.send_modify(|all| all.end_write(id, bytes, result));
+            recent.send_modify(|all| all.end_write(id, bytes, result));
         });
     }
 
     /// Whether purges come faster than the disk takes them.
     pub fn is_journal_behind(&self) -> bool {
-        self.progress.borrow().unrecorded_bytes > MAX_UNRECORDED_BYTES
+        self.recent.borrow().unrecorded_bytes > MAX_UNRECORDED_BYTES
     }
 
     /// Waits until the journal has taken a purge, or has failed to.
     pub async fn written(&self, id: PurgeId) {
-        let _ = self.progress.subscribe().wait_for(|all| !all.is_writing(id)).await;
+        let _ = self.recent.subscribe().wait_for(|all| !all.is_writing(id)).await;
     }
 
     /// Waits until a purge is on disk and its entries are freed, and counts them.
     pub async fn finished(&self, id: PurgeId) -> anyhow::Result<Purged> {
-        let (mut progress, mut outcome) = (self.progress.subscribe(), None);
-        let has_outcome = |all: &Progress| {
+        let (mut recent, mut outcome) = (self.recent.subscribe(), None);
+        let has_outcome = |all: &RecentPurges| {
             outcome = all.outcome(id);
             outcome.is_some()
         };
-        drop(progress.wait_for(has_outcome).await);
+        drop(recent.wait_for(has_outcome).await);
         outcome.context("the server is stopping")?
+    }
+
+    /// Whether the log has this very record, and not just a horizon that stands for it.
+    pub fn is_in_log(&self, id: PurgeId) -> bool {
+        self.log().after(Generation::ANY).any(|(_, record)| record.as_record().id() == id)
     }
 
     /// Returns once a purge has given the shard something to sweep.
@@ -119,7 +125,7 @@ impl Purges {
     /// Takes in what one shard's sweep has removed for each purge that it has finished.
     pub fn note_swept(&self, finished: Vec<(Generation, Purged)>) {
         if !finished.is_empty() {
-            self.progress.send_modify(|all| all.note_swept(finished));
+            self.recent.send_modify(|all| all.note_swept(finished));
         }
     }
 
@@ -151,7 +157,7 @@ impl Purges {
     }
 
     pub fn counters(&self) -> [(&'static str, u64); 1] {
-        [("purges", self.progress.borrow().begun)]
+        [("purges", self.recent.borrow().begun)]
     }
 
     fn log(&self) -> MutexGuard<'_, PurgeLog> {

@@ -18,6 +18,7 @@ use std::time::Duration;
 
 use pith_protocol::SamplePage;
 use sampler::Sampler;
+pub use sampler::sampler_bytes;
 pub use tap::Tap;
 
 /// Sampling stops within this many seconds of the last request, however its watcher has gone.

@@ -44,9 +44,18 @@ struct State {
     parser: Parser,
 }
 
+/// The memory that a node's sampler takes once it has been watched.
+pub fn sampler_bytes(node_memory: usize) -> usize {
+    (RING_STEPS + OPEN_MISSES_STEPS) * step_bytes(node_memory)
+}
+
+fn step_bytes(node_memory: usize) -> usize {
+    (node_memory / STEPS_IN_NODE_MEMORY).min(MAX_STEP)
+}
+
 impl Sampler {
     pub fn new(node_memory: usize) -> Self {
-        let step = (node_memory / STEPS_IN_NODE_MEMORY).min(MAX_STEP);
+        let step = step_bytes(node_memory);
         let state = State {
             ring: Ring::new(RING_STEPS * step),
             paces: [Pace::new(step); 2],

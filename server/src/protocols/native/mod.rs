@@ -1,6 +1,7 @@
 //! The native protocol, which docs/protocol.md specifies.
 
 mod answers;
+mod apply;
 mod follow;
 mod hello;
 mod list;

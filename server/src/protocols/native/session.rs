@@ -11,14 +11,11 @@ use pith_protocol::{ErrorCode, Reply, Request};
 
 use super::answers::{self, Answerer};
 use super::follow::Follower;
-use super::redis_entries;
 use super::slow::Job;
+use super::{apply, redis_entries};
 use crate::control::Node;
 use crate::protocols::{FLUSH_AT, Next, Served, Session};
 use crate::shards::{Batch, ConnectionId, Done, Notice};
-
-/// A new purge needs a greater id than any in the log, so no id may be near the greatest there is.
-const LAST_PURGE_TIME: u64 = u64::MAX / 2;
 
 /// A native connection, after its handshake.
 pub struct NativeSession {
@@ -169,7 +166,6 @@ impl NativeSession {
         output: &mut Vec<u8>,
         now: Duration,
     ) -> Option<Job> {
-        let purges = &self.node.purges;
         let reply = match request {
             Request::Ping => Reply::Done,
             Request::Describe => Reply::Node(self.node.describe(now)),
@@ -186,19 +182,12 @@ impl NativeSession {
                 return None;
             }
             Request::Purge(purge) => {
-                return Some(Job::FinishPurge(purges.apply_new(purge, self.peer)));
-            }
-            Request::ApplyPurge { record, .. } if record.id().unix_millis > LAST_PURGE_TIME => {
-                Reply::error(ErrorCode::BadRequest, "the time in the purge's id is out of range")
+                return Some(Job::FinishPurge(self.node.purges.apply_new(purge, self.peer)));
             }
             Request::ApplyPurge { record, wait } => {
-                purges.apply(record, self.peer);
-                match wait {
-                    true => return Some(Job::FinishPurge(record.id())),
-                    false if purges.is_journal_behind() => {
-                        return Some(Job::RecordPurge(record.id()));
-                    }
-                    false => Reply::Done,
+                match apply::start(&self.node, record, wait, self.peer, now) {
+                    ControlFlow::Break(reply) => reply,
+                    ControlFlow::Continue(job) => return Some(job),
                 }
             }
             Request::FollowPurges { after } => {

@@ -1,8 +1,8 @@
 use std::num::NonZeroU32;
 
 use pith_protocol::{
-    Advice, ErrorCode, Generation, Lookup, Purge, PurgeId, PurgePage, PurgeRecordBuf, Purged,
-    RedisKey, Refusal, Reply, Request, Value,
+    Advice, ErrorCode, Generation, Lookup, Purge, PurgeId, PurgeLog, PurgePage, PurgeRecordBuf,
+    Purged, RedisKey, Refusal, Reply, Request, Value,
 };
 
 use crate::offline::{ConnectionId, OfflineNode};
@@ -120,6 +120,27 @@ async fn an_apply_that_waits_gets_the_count_though_another_client_brought_the_pu
     node.advance_to(at(0));
     expect(&mut node, second, &[], &[counted.clone(), Reply::Done]);
     expect(&mut node, first, &[apply(&record, true)], &[counted]);
+}
+
+#[tokio::test]
+async fn a_purge_that_the_log_could_not_order_is_an_error() {
+    let ((mut node, id, _), sample) = (start(), Sample::new("a.test", 60));
+    let mut full_log = PurgeLog::with_limit(Generation(1), 0);
+    [10, 20].iter().for_each(|&id| _ = full_log.insert(purge_of(&sample, id).as_record()));
+    let (_, horizon) = full_log.after(Generation::ANY).next().unwrap();
+    expect(&mut node, id, &[apply(horizon, false)], &[Reply::Done]);
+    let days_ahead = |days: u32| at(days * 86_400).as_millis() as u64;
+    for (time, error) in [
+        (9, Some(ErrorCode::Failed)),
+        (11, None),
+        (days_ahead(366), None),
+        (days_ahead(367), Some(ErrorCode::BadRequest)),
+    ] {
+        let bytes = node.exchange(id, &encode(&[apply(&purge_of(&sample, time), true)])).await;
+        let code =
+            if let Reply::Error { code, .. } = decode(&bytes)[0].1 { Some(code) } else { None };
+        assert_eq!(code, error, "{time}");
+    }
 }
 
 #[tokio::test]

@@ -11,7 +11,7 @@ use crate::control::snapshot::{JournalResult, not_recorded};
 const REMEMBERED: usize = 1024;
 
 #[derive(Default)]
-pub struct Progress {
+pub struct RecentPurges {
     purges: HashMap<PurgeId, OnePurge>,
     ids: BTreeMap<Generation, PurgeId>,
     /// How many purges the node has applied since it started.
@@ -27,7 +27,7 @@ struct OnePurge {
     recorded: Option<JournalResult>,
 }
 
-impl Progress {
+impl RecentPurges {
     pub fn begin(&mut self, id: PurgeId, generation: Generation, shards: usize) {
         while self.ids.len() >= REMEMBERED
             && let Some((_, &oldest)) = self.ids.first_key_value()
