@@ -89,7 +89,8 @@ impl Overhead {
             .max_connections
             .map_or((memory / 32 / each).clamp(128, 10_000), |count| count as usize);
         let backlog = (memory / 64 / shards).clamp(MIN_BACKLOG, 64 << 20);
-        let snapshots = options.snapshot.as_ref().map_or(0, |_| snapshot::format::BUFFER_BYTES);
+        let snapshots =
+            options.snapshot.as_ref().map_or(0, |_| snapshot::format::buffer_bytes(shards));
         let program = PROGRAM_BYTES + snapshots + sampler_bytes(memory);
         let bytes = program + max_connections * each + shards * (CORE_BYTES + backlog);
         Self { max_connections, backlog, bytes }

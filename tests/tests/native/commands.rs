@@ -1,11 +1,14 @@
 //! What the `pith` command prints, and how it exits.
 
-use std::fs;
+use std::io::{self, Read, Write};
+use std::net::{TcpListener, TcpStream};
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
+use std::{fs, thread};
 
 use pith_protocol::dns::{Edns, Flags, Section, option, rtype};
-use pith_protocol::{Key, message_file};
+use pith_protocol::frame::{Frame, MAX_REQUEST};
+use pith_protocol::{Key, Request, message_file};
 use pith_tests::messages::{answer, name, numbered, response};
 use pith_tests::{Daemon, binary, wait_until};
 use rustix::process::Signal;
@@ -125,15 +128,40 @@ fn a_purge_that_would_not_do_what_it_seems_to_is_refused() {
     assert_eq!(server.pith(["purge", "--json", "--name", " N1.test \r"]).json()["removed"], 1);
 }
 
+/// An address that leads to the server, except that export requests are never answered.
+fn without_exports(server: &Daemon) -> String {
+    let relay = TcpListener::bind("127.0.0.1:0").unwrap();
+    let (address, target) = (relay.local_addr().unwrap(), server.address().to_owned());
+    let carry = |client: TcpStream, node: TcpStream| -> io::Result<()> {
+        let (mut replies, mut back) = (node.try_clone()?, client.try_clone()?);
+        thread::spawn(move || io::copy(&mut replies, &mut back));
+        let mut bytes = Vec::new();
+        while (&client).take(1).read_to_end(&mut bytes)? > 0 {
+            let Some(frame) = Frame::peek(&bytes, MAX_REQUEST).unwrap() else { continue };
+            if !matches!(Request::read(&frame), Ok(Request::Export { .. })) {
+                (&node).write_all(&bytes)?;
+            }
+            bytes.clear();
+        }
+        Ok(())
+    };
+    thread::spawn(move || {
+        for client in relay.incoming().flatten() {
+            let node = TcpStream::connect(&target).unwrap();
+            thread::spawn(move || carry(client, node));
+        }
+    });
+    address.to_string()
+}
+
 #[test]
 fn an_export_that_is_stopped_leaves_no_file() {
     for signal in [Signal::INT, Signal::TERM] {
         let (server, directory) = (Daemon::pithd(&[]), tempfile::tempdir().unwrap());
         let files = || fs::read_dir(&directory).unwrap().count();
-        // A node that does not answer holds the export open.
-        server.signal(Signal::STOP);
         let mut command = Command::new(binary("pith"));
-        command.args(["--server", server.address(), "export", "out"]).current_dir(&directory);
+        command.args(["--server", &without_exports(&server), "--timeout", "60s", "export", "out"]);
+        command.current_dir(&directory);
         let mut export = Daemon::spawn(&mut command);
         wait_until("the export begins", || files() == 1);
         assert_eq!((export.stop(signal).code(), files()), (Some(2), 0));

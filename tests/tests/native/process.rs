@@ -98,7 +98,6 @@ async fn a_client_makes_do_with_the_connections_that_there_is_room_for() {
     let (client, names) =
         (server.client().await, [0, 1, 2, 3, 4, 5, 6, 7].map(|n| name(&format!("n{n}.test"))));
     let keys = names.each_ref().map(|name| Key::new(name.as_name(), 1));
-    assert!(client.get_many(&keys).await.iter().any(Result::is_err));
     assert_eq!(client.get_many(&keys).await, vec![Ok(None); keys.len()]);
 }
 

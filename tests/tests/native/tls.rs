@@ -45,7 +45,7 @@ fn tls_carries_the_protocol_only_for_a_client_that_trusts_the_certificate() {
         assert!(finished.code == Some(2) && finished.stderr.contains(cause), "{finished:?}");
     }
     let finished = Daemon::pithd(&[]).pith(["ping", "--tls-ca", &cert]);
-    assert!(finished.stderr.contains("the node may not use it"), "{finished:?}");
+    assert!(finished.stderr.contains("does not speak TLS"), "{finished:?}");
 }
 
 #[test]

@@ -28,11 +28,6 @@ pub const BLOCK_BYTES: usize = 60 << 10;
 const MAX_PAYLOAD: usize = 192 << 10;
 const BLOCK_HEADER: usize = 20;
 
-/// How many blocks a save or a load has in memory, and so how many cores work on it at once.
-pub const BLOCKS_IN_FLIGHT: usize = 8;
-/// The most memory that a save or a load takes.
-pub const BUFFER_BYTES: usize = (BLOCKS_IN_FLIGHT + 2) * MAX_PAYLOAD;
-
 const _: () = assert!(BLOCK_BYTES + record::MAX_LEN <= MAX_PAYLOAD);
 
 pub type Marker = [u8; 8];
@@ -57,6 +52,16 @@ pub enum OpenError {
     DamagedHeader,
     #[error(transparent)]
     Io(#[from] io::Error),
+}
+
+/// How many blocks a save or a load has in memory, and so how many cores work on it at once.
+pub fn blocks_in_flight(shards: usize) -> usize {
+    (2 * shards).min(8)
+}
+
+/// The most memory that a save or a load takes.
+pub fn buffer_bytes(shards: usize) -> usize {
+    (blocks_in_flight(shards) + 2) * MAX_PAYLOAD
 }
 
 /// Makes the blocks of one file.

@@ -12,7 +12,7 @@ use pith_protocol::PurgeRecordBuf;
 use rustix::fs::{Advice, fadvise};
 
 use super::files::{self, Files};
-use super::format::{BLOCK_BYTES, BLOCKS_IN_FLIGHT, Encoder, Header, Marker};
+use super::format::{BLOCK_BYTES, Encoder, Header, Marker, blocks_in_flight};
 use super::time::Moment;
 use crate::control::threads::Threads;
 use crate::random;
@@ -71,7 +71,7 @@ impl Save<'_> {
         let (mut running, mut spare) = (VecDeque::new(), Vec::new());
         let (mut filled, mut pacer) = (None, Pacer::new(self.threads));
         loop {
-            while running.len() < BLOCKS_IN_FLIGHT
+            while running.len() < blocks_in_flight(self.shards.count())
                 && let Some((index, cursor)) = waiting.pop_front()
             {
                 let encoder = spare.pop().unwrap_or_else(|| Encoder::new(marker));

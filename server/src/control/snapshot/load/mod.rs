@@ -15,7 +15,7 @@ use pith_protocol::Key;
 use pith_protocol::dns::Parser;
 use tracing::warn;
 
-use super::format::{BLOCKS_IN_FLIGHT, Damage, Reader};
+use super::format::{Damage, Reader, blocks_in_flight};
 use super::record::Entries;
 use super::removed::{Removal, Removed};
 use super::time::{Moment, Shift};
@@ -90,12 +90,12 @@ impl Load {
                 "the clock is behind the snapshot's, so its age is unknown; loading only what never expires"
             );
         }
-        let mut running = VecDeque::new();
+        let (mut running, most) = (VecDeque::new(), blocks_in_flight(self.shards.count()));
         let read = loop {
             if is_stopping() || self.removed().as_ref().is_some_and(Removed::is_everything) {
                 break Ok(None);
             }
-            let oldest = (running.len() == BLOCKS_IN_FLIGHT).then(|| running.pop_front()).flatten();
+            let oldest = (running.len() == most).then(|| running.pop_front()).flatten();
             let mut block: Vec<u8> = oldest.map(|task| threads.wait_for(task)).unwrap_or_default();
             match reader.next_block() {
                 Ok(Some(payload)) => payload.clone_into(&mut block),
