@@ -5,6 +5,8 @@ use crate::traffic::{Answers, Entry, Lookups, Model};
 
 /// How many entries are drawn, and fetched from memory, at a time.
 const LOOKAHEAD: usize = 64;
+/// How many computed entries are kept.
+const KEPT: usize = 1024;
 
 /// The entries of a workload, by any number.
 #[derive(Clone, Copy)]
@@ -39,7 +41,18 @@ pub struct Synthetic<'a> {
     is_put_next: bool,
     ahead: Vec<u64>,
     taken: usize,
-    scratch: Vec<u8>,
+    computed: Computed,
+}
+
+/// The latest entries that a model has computed. A miss needs its entry again for the put.
+#[derive(Default)]
+struct Computed(Vec<ComputedEntry>);
+
+#[derive(Clone, Default)]
+struct ComputedEntry {
+    number: Option<u64>,
+    dnssec_ok: bool,
+    response: Vec<u8>,
 }
 
 impl<'a> Pool<'a> {
@@ -52,7 +65,7 @@ impl<'a> Pool<'a> {
     }
 
     pub fn script(self, action: Action, order: Order) -> Synthetic<'a> {
-        let (ahead, scratch) = Default::default();
+        let (ahead, computed) = Default::default();
         Synthetic {
             pool: self,
             action,
@@ -63,7 +76,7 @@ impl<'a> Pool<'a> {
             is_put_next: false,
             ahead,
             taken: 0,
-            scratch,
+            computed,
         }
     }
 
@@ -71,19 +84,16 @@ impl<'a> Pool<'a> {
     pub fn fill(self) -> Synthetic<'a> {
         self.script(Action::Put, Order::Series(0..self.len()))
     }
+}
 
-    #[inline(always)]
-    pub fn entry<'b>(&self, number: u64, scratch: &'b mut Vec<u8>) -> Entry<'b>
-    where
-        'a: 'b,
-    {
-        let (mut entry, lap) = match self.model {
-            _ if number < self.len() => (self.answers.get(number as usize), 0),
-            Some(model) => (model.entry(number, scratch), 0),
-            None => (self.answers.get((number % self.len()) as usize), number / self.len()),
-        };
-        entry.key.namespace = self.namespace.wrapping_add(lap as u32);
-        entry
+impl Computed {
+    fn entry(&mut self, model: Model, number: u64) -> Entry<'_> {
+        self.0.resize(KEPT, ComputedEntry::default());
+        let kept = &mut self.0[number as usize % KEPT];
+        if kept.number.replace(number) != Some(number) {
+            kept.dnssec_ok = model.entry(number, &mut kept.response).key.dnssec_ok;
+        }
+        Entry::new(&kept.response, kept.dnssec_ok)
     }
 }
 
@@ -170,6 +180,13 @@ impl Script for Synthetic<'_> {
 
     #[inline(always)]
     fn entry(&mut self, number: u64) -> Entry<'_> {
-        self.pool.entry(number, &mut self.scratch)
+        let (Pool { answers, model, namespace }, held) = (self.pool, self.pool.len());
+        let (mut entry, lap) = match model {
+            _ if number < held => (answers.get(number as usize), 0),
+            Some(model) => (self.computed.entry(model, number), 0),
+            None => (answers.get((number % held) as usize), number / held),
+        };
+        entry.key.namespace = namespace.wrapping_add(lap as u32);
+        entry
     }
 }

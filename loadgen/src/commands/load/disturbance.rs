@@ -15,7 +15,7 @@ pub struct Disturbance {
     /// Over all the rest of the run.
     pub hit_ratio_after: f64,
     /// In any moment of the timeline from the event on.
-    pub lowest_hit_ratio: f64,
+    lowest_hit_ratio: f64,
     p99_micros_before: f64,
     p99_micros_after: f64,
     pub max_micros_after: f64,

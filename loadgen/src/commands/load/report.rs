@@ -93,12 +93,11 @@ impl Load {
     fn event_finding(&self) -> Option<String> {
         let event = self.event.as_ref()?;
         Some(format!(
-            "With {}, {} of lookups hit before a node was {} and {} at the worst moment after; \
-             the slowest took {} ms.",
+            "With {}, {} of lookups hit before a node was {} and {} after, and the slowest took {} ms.",
             self.name(),
             percent(event.hit_ratio_before),
             event.kind.past_tense(),
-            percent(event.lowest_hit_ratio),
+            percent(event.hit_ratio_after),
             three_digits(event.max_micros_after / 1e3),
         ))
     }
@@ -117,8 +116,7 @@ impl Load {
             (
                 "at the end",
                 format!(
-                    "{entries} entries in {}, {evictions} evictions, {resident} resident",
-                    counted(*shards as u64, "shard")
+                    "entries: {entries}, shards: {shards}, evictions: {evictions}, resident: {resident}"
                 ),
             ),
         ]
