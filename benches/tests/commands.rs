@@ -61,34 +61,62 @@ fn every_subject_answers_rightly_from_a_file_of_chains_denials_and_signatures() 
 }
 
 #[test]
-fn no_cache_misses_less_than_an_unbounded_one() {
+fn a_full_cache_misses_more_than_an_unbounded_one_and_pith_less_than_segcache() {
+    let flags = "--entries 60k --lookups 160k --rate 20k --exponent 0.2";
     let results =
-        run("misses --memory 4MiB --lookups 20k --rate 20 --policies merge --segments 8KiB", &[]);
+        run(&format!("misses --memory 4MiB {flags} --policies merge --segments 8KiB"), &[]);
     for flood in 0..2 {
         let misses = column(&results, flood, "misses per 1,000");
-        let unbounded = misses[4];
+        let [pith, _, lru, _, unbounded, segcache] = misses[..] else { panic!("{misses:?}") };
         assert!(
-            unbounded > 0.0 && misses.iter().all(|&other| other >= 0.99 * unbounded),
+            unbounded > 0.0 && pith.min(lru) > 1.05 * unbounded && pith < segcache,
             "{misses:?}"
         );
     }
 }
 
 #[test]
-fn the_other_benchmarks_report_each_of_their_rows() {
-    for (words, heading, rows) in [
-        ("turnover --memory 4MiB --turnovers 2", "% of a fresh fill, sizes held", 2),
-        ("stalls --entries 80k --memory 4MiB --rounds 1", "longest", 5),
-        ("cores --entries 1k --lookups 1k --rounds 1", "times one core", 4),
-        ("operations --entries 1k,2k --calls 1k", "2,000 ÷ 1,000", 18),
-        ("names --entries 1k", "name packed", 2),
-    ] {
-        let figures = column(&run(words, &[]), 0, heading);
-        assert!(
-            figures.len() == rows && figures.iter().all(|&figure| figure > 0.0),
-            "{words}: {figures:?}"
-        );
-    }
+fn turnovers_lose_little_memory() {
+    let held = column(
+        &run("turnover --memory 4MiB --turnovers 2", &[]),
+        0,
+        "% of a fresh fill, sizes held",
+    );
+    assert!(held.len() == 2 && held.iter().all(|share| (60.0..120.0).contains(share)), "{held:?}");
+}
+
+#[test]
+fn stalls_times_every_call_and_finds_long_work_cut_into_slices() {
+    let results = run("stalls --entries 80k --memory 4MiB --rounds 1", &[]);
+    let calls = column(&results, 0, "calls");
+    assert_eq!(calls[..3], [80_000.0, 40_000.0, 40_000.0]);
+    assert!(calls[3] > 10.0 && calls[4] > 10.0, "{calls:?}");
+    let quantiles = ["p50", "p99", "longest"].map(|heading| column(&results, 0, heading));
+    assert!((0..5).all(|phase| quantiles.iter().map(|all| all[phase]).is_sorted()), "{results}");
+}
+
+#[test]
+fn ratios_are_those_of_the_figures_beside_them() {
+    let assert_near = |got: &[f64], want: Vec<f64>| {
+        let is_near = |(got, want): (&f64, &f64)| (got / want - 1.0).abs() < 1e-9;
+        assert!(got.len() > 3 && got.iter().zip(&want).all(is_near), "{got:?} {want:?}");
+    };
+    let cores = run("cores --entries 1k --lookups 1k --rounds 1", &[]);
+    let rates = column(&cores, 0, "million lookups/s");
+    assert_near(&column(&cores, 0, "times one core"), rates.iter().map(|r| r / rates[0]).collect());
+
+    let calls = run("operations --entries 1k,2k --calls 1k", &[]);
+    let [small, large, ratios] = ["1,000", "2,000", "2,000 ÷ 1,000"].map(|c| column(&calls, 0, c));
+    assert_near(&ratios, large.iter().zip(small).map(|(large, small)| large / small).collect());
+}
+
+#[test]
+fn names_of_words_pack_to_under_three_quarters() {
+    let packed = column(&run("names --entries 1k", &[]), 0, "packed, %");
+    assert!(
+        packed.len() == 2 && packed.iter().all(|share| (30.0..75.0).contains(share)),
+        "{packed:?}"
+    );
 }
 
 #[test]

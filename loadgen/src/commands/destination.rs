@@ -33,6 +33,9 @@ pub struct Destination {
     /// How many nodes hold each answer [default: 1; with --event, one run with 1 and one with 2]
     #[arg(long, value_parser = count_in(1..=2_u8))]
     copies: Option<u8>,
+    /// With an event or two copies: how long a call waits for a node [default: 100ms]
+    #[arg(long, value_name = "TIME", value_parser = parse::timeout)]
+    deadline: Option<Duration>,
     /// How many nodes to start
     #[arg(long, default_value_t = 1, value_parser = count_in(1..=64_usize))]
     nodes: usize,
@@ -99,6 +102,7 @@ impl Destination {
         // Only the client knows what to do with a second copy, or when a node fails.
         if copies > 1 || event.is_some() {
             config.copies = copies.into();
+            config.deadline = self.deadline.unwrap_or(config.deadline);
             server.client = Some(config);
         }
         Ok(Tier { server, namespace: self.namespace.unwrap_or(namespace), copies, event })

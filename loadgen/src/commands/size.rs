@@ -150,7 +150,8 @@ impl Sizing {
             Some((size, ratio)) => format!("With {size} the hit ratio falls to {ratio}."),
             None => "It is the smallest size that was tried.".into(),
         };
-        vec![choice, smaller]
+        let caveat = "Give pithd a little more, since its --memory also covers the process.".into();
+        vec![choice, smaller, caveat]
     }
 
     fn look_up(&mut self, Entry { key, response }: Entry<'_>, seconds: f64) {

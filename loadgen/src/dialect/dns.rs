@@ -55,3 +55,41 @@ impl Dialect for Dns {
             })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use pith_protocol::dns::{Builder, Name, Question, Section, rcode, rtype};
+
+    use super::*;
+
+    fn response(flags: Flags, qtype: u16, ttl: u32, hosts: &[u8]) -> Vec<u8> {
+        let mut out = Vec::new();
+        let mut builder = Builder::new(&mut out, 0, flags, Question::new(Name::ROOT, qtype));
+        for &host in hosts {
+            builder.record(Section::Answer, Name::ROOT, rtype::A, ttl, &[192, 0, 2, host]);
+        }
+        builder.finish().unwrap();
+        out
+    }
+
+    #[test]
+    fn a_reply_may_only_reorder_its_records_and_age_them() {
+        let (plain, stored) = (Flags::RESPONSE, response(Flags::RESPONSE, rtype::A, 300, &[1, 2]));
+        for (reply, want) in [
+            (response(plain, rtype::A, 299, &[2, 1]), true),
+            (response(plain, rtype::A, 301, &[1, 2]), false),
+            (response(plain, rtype::A, 300, &[1, 3]), false),
+            (response(plain, rtype::A, 300, &[1]), false),
+            (response(plain, rtype::AAAA, 300, &[1, 2]), false),
+            (response(plain | Flags::TC, rtype::A, 300, &[1, 2]), false),
+            (response(plain.with_rcode(rcode::SERVFAIL), rtype::A, 300, &[1, 2]), false),
+        ] {
+            let hit = Hit { value: &reply, stale: false };
+            assert_eq!(
+                Dns::new(true).is_right(&Entry::new(&stored, false), hit),
+                want,
+                "{reply:?}"
+            );
+        }
+    }
+}

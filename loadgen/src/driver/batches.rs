@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token};
+use pith_settings::parse::Socket;
 
 use super::connection::Connection;
 use super::lanes::Lanes;
@@ -48,8 +49,9 @@ impl<D: Dialect> Driver<D> {
                     None => endpoint.connect(place % shards)?.0,
                 };
                 link.socket().set_nonblocking(true)?;
-                // A UDP socket would report each time that it has become writable again.
-                let interest = match endpoint.is_udp {
+                // These never fill up, and would wake the thread each time that they are drained.
+                let is_unix = matches!(endpoint.address, Socket::Unix(_));
+                let interest = match endpoint.is_udp || (is_unix && plan.shape.depth == 1) {
                     true => Interest::READABLE,
                     false => Interest::READABLE | Interest::WRITABLE,
                 };

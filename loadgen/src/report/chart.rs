@@ -164,7 +164,7 @@ fn draw_lines(
         if curves.len() > 1 {
             area.draw(&Rectangle::new([(legend_at, 7), (legend_at + 12, 13)], colour.filled()))?;
             area.draw_text(name, &label(HPos::Left), (legend_at + 17, 10))?;
-            legend_at += 34 + width_of(name);
+            legend_at += 28 + width_of(name);
         }
     }
     Ok(())
@@ -197,7 +197,7 @@ fn draw_bars(area: &Area<'_>, bars: &[Bar], are_ratios: bool) -> Result<()> {
 
 /// In pixels, with room to spare in common fonts.
 fn width_of(text: &str) -> i32 {
-    7 * text.chars().count() as i32
+    8 + 15 * text.chars().count() as i32 / 2
 }
 
 fn label(side: HPos) -> TextStyle<'static> {

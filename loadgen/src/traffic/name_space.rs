@@ -127,3 +127,38 @@ fn soa(zone: Name<'_>) -> Vec<u8> {
     *data.last_chunk_mut().expect("an SOA ends in its MINIMUM") = TTL.to_be_bytes();
     data
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The answer that `alias` leads to `target`, which has an address that ends in `host`.
+    fn chain(alias: &str, target: &str, host: u8) -> Vec<u8> {
+        let ([alias, target], mut out) =
+            ([alias, target].map(|name| name.parse::<NameBuf>().unwrap()), Vec::new());
+        let (alias, target) = (alias.as_name(), target.as_name());
+        Builder::new(&mut out, 0, Flags::RESPONSE, Question::new(alias, rtype::A))
+            .record(Section::Answer, alias, rtype::CNAME, TTL, target.as_bytes())
+            .record(Section::Answer, target, rtype::A, TTL, &[192, 0, 2, host])
+            .edns(&Edns::new(false, &[]))
+            .finish()
+            .unwrap();
+        out
+    }
+
+    #[test]
+    fn the_first_answer_decides_a_name_and_a_loop_is_left_out() {
+        let mut answers = Answers::none().unwrap();
+        for response in [
+            chain("a.test", "cdn.test", 1),
+            chain("b.test", "CDN.test", 2),
+            chain("loop.test", "loop.test", 3),
+            chain("c.test", "c.localhost", 4),
+        ] {
+            answers.push(Entry::new(&response, false)).unwrap();
+        }
+        let consistent = NameSpace::of(&answers).unwrap().1;
+        let got: Vec<_> = consistent.iter().map(|entry| entry.response).collect();
+        assert_eq!(got, [chain("a.test", "cdn.test", 1), chain("b.test", "cdn.test", 1)]);
+    }
+}

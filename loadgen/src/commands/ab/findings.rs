@@ -18,7 +18,7 @@ use crate::report::{Findings, Report, Table};
 use crate::target::Moment;
 
 /// A smaller difference is no reason to choose an allocator, even if it is beyond the noise.
-const WORTH_CHOOSING: f64 = 0.03;
+const WORTH_CHOOSING: f64 = 0.05;
 
 #[derive(Serialize)]
 pub struct Trial {
@@ -114,8 +114,8 @@ impl Trial {
                 },
             ],
             (speed, memory) => vec![
-                speed.unwrap_or("The allocators do not differ in speed here.".into()),
-                memory.unwrap_or("They need the same memory.".into()),
+                speed.unwrap_or("No difference in speed exceeds the noise.".into()),
+                memory.unwrap_or("They need about the same memory.".into()),
             ],
         }
     }

@@ -1,6 +1,6 @@
 //! Gathers a comparison's rows into a report.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
 use serde::Serialize;
@@ -34,6 +34,9 @@ pub struct Comparison {
     not_found: Vec<Target>,
     rows: BTreeMap<Row, Standing>,
     warnings: Vec<String>,
+    /// Where each kind of problem came up.
+    #[serde(skip)]
+    problems: BTreeMap<&'static str, BTreeMap<Row, BTreeSet<Target>>>,
     #[serde(skip)]
     usual: (Shape, f64),
     #[serde(skip)]
@@ -53,6 +56,7 @@ impl Comparison {
             not_found,
             rows: BTreeMap::new(),
             warnings: Vec::new(),
+            problems: BTreeMap::new(),
             usual: (arguments.shape(), arguments.rate),
             timelines: BTreeMap::new(),
         }
@@ -60,10 +64,7 @@ impl Comparison {
 
     pub fn add(&mut self, row: Row, stage: Stage, target: Target, measured: Measured) {
         for problem in problems(row, &measured, self.shards) {
-            let warning = format!("{}, {target}: {problem}.", name_of(row));
-            if !self.warnings.contains(&warning) {
-                self.warnings.push(warning);
-            }
+            self.problems.entry(problem).or_default().entry(row).or_default().insert(target);
         }
         self.versions.entry(target).or_insert_with(|| target.version());
         let (shape, rate) = (row.shape(self.usual.0), row.is_paced().then_some(self.usual.1));
@@ -80,6 +81,12 @@ impl Comparison {
     pub fn finish(mut self) -> Result<Self> {
         ensure!(!self.rows.is_empty(), "none of these rows can be measured on these targets");
         self.rows.values_mut().for_each(Standing::summarize);
+        for (problem, rows) in &self.problems {
+            let places = rows.iter().map(|(&row, targets)| {
+                format!("{} ({})", name_of(row), listed(targets.iter().map(Target::to_string)))
+            });
+            self.warnings.push(format!("In {}: {problem}.", listed(places)));
+        }
         Ok(self)
     }
 
@@ -155,7 +162,7 @@ fn problems(row: Row, measured: &Measured, shards: usize) -> impl Iterator<Item 
 
 impl Findings for Comparison {
     fn report(&self) -> Report {
-        let title = "pith against the best peer of each row";
+        let title = "pith against each row's best peer";
         let mut summary = Table::new(title, ["", "judged by", "best peer", "pith's advantage"]);
         let mut ratios = Vec::new();
         for (row, peer, value) in self.leads() {
