@@ -77,7 +77,10 @@ impl<'a, S: Script> Session<'a, S> {
         }
         let now = self.start.elapsed();
         self.tally.elapsed = now - self.counted_from.0;
+        // On a busy machine a short run could be over before its first request.
+        let has_begun = self.plan.pace != Pace::Closed || self.tally.operations() > 0;
         if self.tally.is_warm
+            && has_begun
             && self.tally.elapsed >= self.plan.duration
             && let Some(unsent) = self.next.take()
             && self.plan.pace != Pace::Closed

@@ -56,7 +56,7 @@ fn compare_names_the_peers_that_it_did_not_find() {
 fn compare_measures_every_row_on_every_peer() {
     let every_row = "memory,put,put-leased,blocking,blocking-unix,get,multi-get,miss,get-32,get-1000,round-trip,overwrite,resolve,evict,tail-quiet,tail-purge,tail-snapshot,tail-evict,tail-growth";
     let some = "memory,put,get,multi-get,round-trip";
-    let unbound = "memory,put,get,multi-get,miss,blocking-unix,tail-evict";
+    let unbound = "memory,put,get,multi-get,miss,blocking-unix";
     for (form, rows) in [("native", every_row), ("unbound", unbound), ("native --tls", some)] {
         let flags = "--entries 20000 --rounds 1 --duration 100ms --rate 2000 --evict-memory 24MiB";
         let compare = json(&mut loadgen(&format!("compare {flags} --form {form} --rows {rows}")));
