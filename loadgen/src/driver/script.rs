@@ -56,4 +56,7 @@ pub trait Script: Send {
 
     /// The op is over, so its entry will not be asked for again.
     fn retire(&mut self, _number: u64) {}
+
+    /// No more ops will be taken, though other threads may go on with their own scripts.
+    fn stop(&mut self) {}
 }

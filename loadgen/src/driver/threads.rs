@@ -6,11 +6,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Result, ensure};
 
-use super::{Observer, Tally};
+use super::{Observer, Script, Tally};
 
 /// Calls `drive` with each script, the first on this thread. `observe` sees the sum of their tallies.
 /// When one fails, all stop.
-pub fn on_threads<S: Send>(
+pub fn on_threads<S: Script>(
     scripts: &mut [S],
     drive: impl Fn(&mut S, Observer<'_>) -> Result<Tally> + Sync,
     observe: Observer<'_>,
@@ -26,6 +26,7 @@ pub fn on_threads<S: Send>(
             ensure!(!has_failed.load(Relaxed), "another thread has failed");
             observe(tally)
         });
+        script.stop();
         driven.unwrap_or_else(|error| {
             cause.lock().expect("no panic").get_or_insert(error);
             has_failed.store(true, Relaxed);

@@ -81,3 +81,11 @@ fn generate_writes_the_mix_and_replaces_no_file() {
     let file = tempfile::NamedTempFile::new().unwrap();
     assert_fails(loadgen("generate").arg(file.path()), "exists");
 }
+
+#[test]
+fn a_replay_that_is_stopped_early_ends_on_a_thread_that_has_no_lookups() {
+    let list = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&list, "example.com A\n".repeat(200_000)).unwrap();
+    let replay = json(loadgen("replay --threads 2 --rate 100 --duration 200ms").arg(list.path()));
+    assert!((1.0..1000.0).contains(&number(&replay["lookups"]["operations"])), "{replay}");
+}

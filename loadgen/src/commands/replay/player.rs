@@ -67,7 +67,8 @@ impl Recording {
 }
 
 pub struct Player {
-    handfuls: Receiver<Vec<Exchange>>,
+    /// `None` once it has stopped.
+    handfuls: Option<Receiver<Vec<Exchange>>>,
     ahead: VecDeque<Exchange>,
     origin: u64,
     speed: f64,
@@ -85,6 +86,7 @@ pub struct Player {
 
 impl Player {
     fn new(handfuls: Receiver<Vec<Exchange>>, origin: u64, speed: f64, namespace: u32) -> Self {
+        let handfuls = Some(handfuls);
         let (ahead, playing, vacant, stored, digester) = Default::default();
         Self {
             handfuls,
@@ -104,7 +106,7 @@ impl Player {
 impl Script for Player {
     fn next_op(&mut self) -> Option<Op> {
         while self.ahead.is_empty() {
-            self.ahead = self.handfuls.recv().ok()?.into();
+            self.ahead = self.handfuls.as_ref()?.recv().ok()?.into();
         }
         let exchange = self.ahead.pop_front()?;
         let since_origin = exchange.time.unwrap_or(0).saturating_sub(self.origin);
@@ -143,5 +145,10 @@ impl Script for Player {
 
     fn retire(&mut self, number: u64) {
         self.vacant.push(number as usize);
+    }
+
+    /// Otherwise the reader would wait for this player, and the other players for the reader.
+    fn stop(&mut self) {
+        self.handfuls = None;
     }
 }
