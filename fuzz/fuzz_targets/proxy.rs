@@ -27,9 +27,10 @@ fuzz_target!(init: seeds::write(exchanges), |input: &[u8]| {
         Ok(query) => {
             let request = Request { key: query.key, recurse: true, has_edns: true };
             let id = Header::read(received).map_or(0, |header| header.id);
-            let response = match request.judge(id, received.to_vec()) {
-                Verdict::Reply(Response::Answer(wire) | Response::Failure(wire)) => Some(wire),
-                Verdict::Foreign | Verdict::Truncated => None,
+            let response = match request.judge(id, received.to_vec(), &mut parser) {
+                Verdict::Reply(Response::Answer(wire) | Response::Failure(wire))
+                | Verdict::Damaged(Response::Failure(wire)) => Some(wire),
+                _ => None,
             };
             query.reply(outcome, response.as_deref(), turn.into(), &mut reply);
             assert!(reply.len() <= query.limit);

@@ -113,6 +113,11 @@ pub struct Options {
     #[arg(long, default_value = "1024", value_name = "N", value_parser = parse::count_in(1..=u32::MAX), help_heading = LIMITS)]
     pub max_connections: u32,
 
+    /// Never let the kernel carry several datagrams as one packet, which a capture on this host shows
+    /// as one. It costs CPU
+    #[arg(long, help_heading = LIMITS)]
+    pub no_udp_offload: bool,
+
     /// How many worker threads [default: one for each CPU]
     #[arg(long, value_name = "N", value_parser = parse::count_in(1..=1024_usize), help_heading = LIMITS)]
     threads: Option<usize>,

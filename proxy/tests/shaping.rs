@@ -181,7 +181,11 @@ fn an_opt_record_that_is_not_last_is_still_replaced() {
     let name = name();
     let request =
         Request { key: Key::new(name.as_name(), rtype::A), recurse: true, has_edns: true };
-    let Verdict::Reply(Response::Answer(stored)) = request.judge(0xBEEF, stored) else { panic!() };
+    let Verdict::Reply(Response::Answer(stored)) =
+        request.judge(0xBEEF, stored, &mut Parser::new())
+    else {
+        panic!()
+    };
     let reply = hit(&query(Flags::RD, None), &stored, 0);
     assert_eq!((reply.answers.len(), reply.additionals.len(), reply.edns), (1, 2, None));
 }

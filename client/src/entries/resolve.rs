@@ -147,7 +147,6 @@ impl Client {
         (!has_expired && !self.is_purged_since(asked, &stale)).then(|| self.limit_ttls(stale))
     }
 
-    /// Queues the result for the tier without waiting for its reply, so a frozen node adds nothing.
     async fn share<E>(
         self,
         key: KeyBuf,
@@ -156,18 +155,26 @@ impl Client {
         mark: PurgeMark,
     ) -> Result<Answer, E> {
         let result = resolving.await;
-        let response = result.as_deref().ok().filter(|response| !is_failure(response));
-        match (lease, response) {
-            (Some(lease), Some(response)) => drop(lease.start_fill(&self, response)),
+        match (lease, result.as_deref().ok().filter(|response| !is_failure(response))) {
+            (lease, Some(response)) => self.store_behind(&key.as_key(), response, lease, mark),
             (Some(lease), None) => lease.release(Release::Failed),
-            (None, Some(bytes)) if check_size(bytes).is_ok() => {
-                let subject = Subject::Answer(&key.as_key());
+            (None, None) => {}
+        }
+        Ok(Answer { message: self.limit_ttls(result?.into()), source: Source::Resolver })
+    }
+
+    /// Queues an answer that was sought after `mark`, and ends its lease. It does not wait for the
+    /// tier's reply, so a frozen node adds nothing.
+    pub fn store_behind(&self, key: &Key<'_>, bytes: &[u8], lease: Option<Lease>, mark: PurgeMark) {
+        match lease {
+            Some(lease) => drop(lease.start_fill(self, bytes)),
+            None if check_size(bytes).is_ok() => {
+                let subject = Subject::Answer(key);
                 let fetched = Fetched { subject, bytes, seconds_left: None, finished: mark.0 };
                 self.router.store(fetched, SecondHome::Clear);
             }
-            _ => {}
+            None => {}
         }
-        Ok(Answer { message: self.limit_ttls(result?.into()), source: Source::Resolver })
     }
 
     /// The response with no TTL longer than its signatures or the nodes allow.

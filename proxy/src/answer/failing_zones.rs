@@ -64,7 +64,7 @@ impl FailingZones {
     pub fn is_failing(&self, name: Name<'_>, now: Instant) -> bool {
         let mut known =
             zones_of(name).filter_map(|zone| self.zones.get(&self.hasher.hash_one(zone)));
-        known.any(|zone| zone.is_failing && zone.is_recent(now))
+        !self.zones.is_empty() && known.any(|zone| zone.is_failing && zone.is_recent(now))
     }
 }
 

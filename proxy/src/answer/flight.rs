@@ -2,9 +2,8 @@
 
 use std::future::pending;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use futures_util::TryFutureExt;
 use pith_client::{Answer, Bytes, Client, Error, Found, Next, Source};
 use pith_protocol::GetOptions;
 use tokio::sync::oneshot;
@@ -22,6 +21,8 @@ use crate::upstream::wire::{Request, Response};
 
 /// A flight resolves for itself once this many leases of other sidecars have ended with no answer.
 const MAX_WAITS: usize = 3;
+/// An error that takes this long counts against its zone. A quicker one delays no stale answer.
+const SLOW_FAILURE: Duration = Duration::from_millis(300);
 
 pub struct Flight {
     pub worker: Arc<Worker>,
@@ -53,11 +54,11 @@ impl Flight {
         }
         let remembered = shared.failures.lock().recall(&self.id, self.began);
         // Other sidecars should not wait for a resolution that is unlikely to succeed.
-        let mut lookup = self.look_up(remembered.is_none() && self.has_upstream()).await;
+        let mut lookup = self.look_up(remembered.is_none() && self.is_answer_likely()).await;
         match (take_answer(&mut lookup), remembered) {
             (Some((Source::Fresh, hit)), _) => {
                 let aged = self.keep_near(&hit);
-                self.land(Outcome::Hit, aged.or(Some(hit)));
+                self.land(Outcome::Hit, Some(aged.map_or(hit, Bytes::from)));
                 if let Some(Ok(found @ Found { next: Next::Resolve(_), .. })) = lookup {
                     Box::pin(self.refresh(found)).await;
                 }
@@ -73,16 +74,15 @@ impl Flight {
     pub async fn refresh(&self, mut found: Found) {
         found.answer = None;
         if self.worker.shared.failures.lock().recall(&self.id, self.began).is_none() {
-            let _ = self.in_a_place(self.resolve(Some(Ok(found)))).await;
+            let _ = self.resolve_in_a_place(Some(Ok(found)), false).await;
         }
     }
 
     /// Lands the flight with a new answer, or with the stale one if that takes too long or fails.
     async fn fetch(&self, lookup: Lookup, stale: Option<Bytes>) {
-        let resolution = async { self.resolve(self.wait_for_others(lookup).await).await };
         let result = tokio::select! {
             biased;
-            result = self.in_a_place(resolution) => result,
+            result = self.resolve_in_a_place(lookup, stale.is_some()) => result,
             result = self.serve_when_overdue(stale.as_ref()) => result,
         };
         let is_passed = self.question.sharing == Sharing::Never;
@@ -102,7 +102,7 @@ impl Flight {
     /// (RFC 8767, section 5). It never returns.
     async fn serve_when_overdue<T>(&self, stale: Option<&Bytes>) -> T {
         if let Some(stale) = stale {
-            if self.has_upstream() && !self.is_zone_failing() {
+            if self.is_answer_likely() {
                 sleep_until((self.began + self.live.stale_after).into()).await;
                 self.note_zone_failure();
             }
@@ -116,15 +116,16 @@ impl Flight {
     }
 
     /// Runs a resolution for as long as it keeps one of the `--max-pending` places.
-    async fn in_a_place(
+    async fn resolve_in_a_place(
         &self,
-        resolution: impl Future<Output = Result<Answer, Unstored>>,
+        lookup: Lookup,
+        has_stale: bool,
     ) -> Result<Answer, Unstored> {
         let (places, (holder, lost)) = (&self.worker.shared.places, oneshot::channel());
         let ticket = places.lock().take(self.question.key().question.name, holder);
         let result = tokio::select! {
             biased;
-            result = resolution => result,
+            result = self.resolve(lookup, has_stale) => result,
             _ = lost => {
                 static WARNING: Occasional = Occasional::new();
                 WARNING.then(|| warn!(
@@ -139,48 +140,46 @@ impl Flight {
         result
     }
 
-    /// Lets another sidecar finish the same resolution, but only for half the time that one may take,
-    /// since its resolver may be the only one in trouble.
-    async fn wait_for_others(&self, mut lookup: Lookup) -> Lookup {
-        let give_up_at = (self.began + self.live.upstreams.timeout / 2).into();
+    /// Lets another sidecar finish the same resolution. Its resolver may be the only one in trouble,
+    /// so half of the time until a failure, or until a stale answer, is left for this one's.
+    async fn wait_for_others(&self, mut lookup: Lookup, has_stale: bool) -> Lookup {
+        let Live { upstreams, stale_after, .. } = &*self.live;
+        let time = if has_stale { upstreams.timeout.min(*stale_after) } else { upstreams.timeout };
+        let give_up_at = (self.began + time / 2).into();
         for _ in 0..MAX_WAITS {
             let Some(Ok(Found { next: Next::Wait(waiting), .. })) = lookup else { break };
             let has_ended = timeout_at(give_up_at, waiting.ended()).await.is_ok();
-            lookup = self.look_up(has_ended).await;
+            // Boxed, so that the usual resolution stays small.
+            lookup = Box::pin(self.look_up(has_ended)).await;
         }
         lookup
     }
 
     /// Asks upstream, unless the tier has the answer by now, and stores the answer at both levels.
-    async fn resolve(&self, mut lookup: Lookup) -> Result<Answer, Unstored> {
-        let answer = match (take_answer(&mut lookup), lookup) {
-            (Some((source @ Source::Fresh, message)), _) => Answer { message, source },
-            (_, None) => {
-                let mut message = self.ask_upstream().await?.into();
-                if self.question.sharing != Sharing::Never {
-                    message = self.worker.client.limit_ttls(message);
-                }
-                Answer { message, source: Source::Resolver }
-            }
-            (_, Some(mut found)) => {
-                if let Ok(Found { next: next @ (Next::Wait(_) | Next::HoldOff), .. }) = &mut found {
-                    *next = Next::ResolveAlone;
-                }
-                self.ask_for_the_fleet(found).await?
-            }
+    async fn resolve(&self, lookup: Lookup, has_stale: bool) -> Result<Answer, Unstored> {
+        let (mut lookup, client) =
+            (self.wait_for_others(lookup, has_stale).await, &self.worker.client);
+        if let Some((source @ Source::Fresh, message)) = take_answer(&mut lookup) {
+            return Ok(Answer {
+                message: self.keep_near(&message).map_or(message, Bytes::from),
+                source,
+            });
+        }
+        // After a failure the lease is dropped, which passes it to another sidecar.
+        let lease = match lookup {
+            Some(Ok(Found { next: Next::Resolve(lease), .. })) => Some(lease),
+            _ => None,
         };
-        self.keep_near(&answer.message);
-        Ok(answer)
-    }
-
-    /// The client stores the answer, and limits its TTLs as the tier will. It never sees a failure,
-    /// so its lease is then abandoned, and passes to another sidecar.
-    async fn ask_for_the_fleet(&self, found: Result<Found, Error>) -> Result<Answer, Unstored> {
-        let (key, (sender, answer)) = (self.question.key(), oneshot::channel());
-        let ask = async { self.ask_upstream().await.map(|answer| sender.send(answer)) };
-        let share = self.worker.client.resolve_found(&key, found, |_| answer);
-        let share = share.map_err(|_| Unstored::Failed(None));
-        tokio::try_join!(biased; ask, share).map(|(_, answer)| answer)
+        let Question { sharing, purge_mark, .. } = self.question;
+        let mut message = Bytes::from(self.ask_upstream().await?);
+        if sharing == Sharing::Fleet {
+            client.store_behind(&self.question.key(), &message, lease, purge_mark);
+        }
+        if sharing != Sharing::Never {
+            message = client.limit_ttls(message);
+            self.keep_near(&message);
+        }
+        Ok(Answer { message, source: Source::Resolver })
     }
 
     async fn ask_upstream(&self) -> Result<Vec<u8>, Unstored> {
@@ -200,7 +199,12 @@ impl Flight {
                     false => Ok(answer),
                 };
             }
-            Ok(Response::Failure(reply)) => Some(Bytes::from(reply)),
+            Ok(Response::Failure(reply)) => {
+                if self.began.elapsed() >= SLOW_FAILURE {
+                    self.note_zone_failure();
+                }
+                Some(Bytes::from(reply))
+            }
             Err(error) => {
                 static WARNING: Occasional = Occasional::new();
                 debug!(%error, name = %key.question.name, qtype = key.question.qtype, "not resolved");
@@ -233,19 +237,17 @@ impl Flight {
         self.worker.client.still_servable(stale, self.question.purge_mark)
     }
 
-    fn keep_near(&self, response: &[u8]) -> Option<Bytes> {
-        let Worker { shared, client, .. } = &*self.worker;
-        shared.near_cache.store(
-            &self.question.near_key()?,
-            response,
-            client,
-            self.question.purge_mark,
-        )
+    fn keep_near(&self, response: &[u8]) -> Option<Vec<u8>> {
+        self.worker.shared.near_cache.store(&self.question, response, &self.worker.client)
     }
 
     fn land(&self, outcome: Outcome, response: Option<Bytes>) {
         let waiters = self.worker.shared.flights.lock().land(&self.id);
         deliver(waiters, outcome, response);
+    }
+
+    fn is_answer_likely(&self) -> bool {
+        self.has_upstream() && !self.is_zone_failing()
     }
 
     fn has_upstream(&self) -> bool {
@@ -254,7 +256,7 @@ impl Flight {
 
     fn is_zone_failing(&self) -> bool {
         let name = self.question.key().question.name;
-        self.worker.shared.failing_zones.lock().is_failing(name, Instant::now())
+        self.worker.shared.failing_zones.lock().is_failing(name, self.began)
     }
 
     /// An upstream that is down says nothing about any zone.

@@ -8,13 +8,15 @@ use anyhow::ensure;
 use bytesize::ByteSize;
 use parking_lot::Mutex;
 use pith_cache::{Config, Shard};
-use pith_client::{Bytes, Client, PurgeFollower, PurgeMark};
+use pith_client::{Bytes, Client, PurgeFollower};
 use pith_daemon::Clock;
-use pith_protocol::dns::rtype;
+use pith_protocol::dns::{ClientSubnet, rtype};
 use pith_protocol::route::Route;
-use pith_protocol::{Generation, Key};
+use pith_protocol::{Generation, Key, Purge};
 
+use super::question::Question;
 use crate::message::outline::{Located, Outline};
+use crate::policy::Sharing;
 
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -39,6 +41,8 @@ impl NearCache {
             let mut config = Config::new(size / count);
             // Only the tier knows whether a stale answer is still wanted.
             (config.stale_for, config.generation) = (0, Generation(1));
+            // What is stored here has been limited to the nodes' own `--max-ttl`.
+            config.max_ttl = Config::MAX_SECONDS;
             Ok(Mutex::new(Shard::new(config)?))
         };
         Ok(Self {
@@ -67,23 +71,19 @@ impl NearCache {
         self.shards[self.shard_of(key)?].lock().get(key, self.now()).map(Bytes::copy_from_slice)
     }
 
-    /// Keeps a response that was sought at `purge_mark`, unless a later purge covers it. Returns it
-    /// with the TTLs that near hits will start from.
-    pub fn store(
-        &self,
-        key: &Key<'_>,
-        response: &[u8],
-        client: &Client,
-        purge_mark: PurgeMark,
-    ) -> Option<Bytes> {
-        let (shard, copy) = (&self.shards[self.shard_of(key)?], cautious_copy(response)?);
+    /// Keeps a response, unless a purge since the question was asked covers it. Returns it with the
+    /// TTLs that near hits will start from.
+    pub fn store(&self, question: &Question, response: &[u8], client: &Client) -> Option<Vec<u8>> {
+        let key = question.near_key()?;
+        let shard = &self.shards[self.shard_of(&key)?];
+        let copy = cautious_copy(response, question.sharing)?;
         // Under the lock, so that a purge is either seen here or applied afterwards.
         let mut shard = shard.lock();
-        if !client.is_purged_since(purge_mark, &copy) {
+        if !client.is_purged_since(question.purge_mark, &copy) {
             // A refusal leaves the question to the tier.
-            let _ = shard.put(key, &copy, self.now());
+            let _ = shard.put(&key, &copy, self.now());
         }
-        Some(copy.into())
+        Some(copy)
     }
 
     /// Whether the entry ends about when this response from the tier does. If not, it has been replaced.
@@ -95,6 +95,14 @@ impl NearCache {
 
     pub fn forget(&self, key: &Key<'_>) {
         self.shard_of(key).inspect(|&index| _ = self.shards[index].lock().delete(key, self.now()));
+    }
+
+    /// It takes effect at once. The memory is freed by `maintain`.
+    pub fn purge<'a, I: IntoIterator<Item = Purge<'a>>>(&self, targets: impl Fn() -> I) {
+        for mut shard in self.shards.iter().map(Mutex::lock) {
+            let generation = Generation(shard.generation().0 + 1);
+            shard.start_purge(generation, targets());
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -109,10 +117,7 @@ impl NearCache {
             tokio::select! {
                 biased;
                 purge = purges.next() => {
-                    for mut shard in self.shards.iter().map(Mutex::lock) {
-                        let generation = Generation(shard.generation().0 + 1);
-                        shard.start_purge(generation, purge.record.as_record().targets());
-                    }
+                    self.purge(|| purge.record.as_record().targets());
                     purges.finish(purge.generation);
                 }
                 _ = upkeep.tick() => {}
@@ -130,14 +135,16 @@ impl NearCache {
 /// The response as the near cache may keep it, or `None` if it is too short-lived.
 ///
 /// Each TTL loses a second, because this cache's seconds do not start when the tier's do.
-fn cautious_copy(response: &[u8]) -> Option<Vec<u8>> {
+fn cautious_copy(response: &[u8], sharing: Sharing) -> Option<Vec<u8>> {
     let outline = Outline::read(response)?;
-    let echo = outline.edns.and_then(|edns| Some((edns.dnssec_ok, edns.client_subnet().ok()??)));
-    let mut copy = match echo {
-        // The tier echoes this scope for an answer that is for one subnet only. Stored with the echo,
-        // it would also serve the narrower subnets inside that one.
-        Some((dnssec_ok, echo)) if echo.scope > 0 && echo.scope == echo.source.prefix() => {
-            outline.with_opt(dnssec_ok, None)
+    // With no echo, an answer serves exactly its key's subnet. The tier shows such an answer with a
+    // scope of that length, which would let it serve the narrower subnets inside.
+    let is_exact = |echo: ClientSubnet| {
+        sharing == Sharing::SameAddress || (echo.scope > 0 && echo.scope == echo.source.prefix())
+    };
+    let mut copy = match outline.edns {
+        Some(edns) if edns.client_subnet().ok()?.is_some_and(is_exact) => {
+            outline.with_opt(edns.dnssec_ok, None)
         }
         _ => response.to_vec(),
     };

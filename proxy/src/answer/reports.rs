@@ -38,7 +38,7 @@ fn follow_tier(worker: &Arc<Worker>, question: Question, found: Found) {
     let (near_cache, key) = (&worker.shared.near_cache, question.key());
     let Some(answer) = &found.answer else { return near_cache.forget(&key) };
     if !near_cache.is_as_old_as(&key, answer) {
-        near_cache.store(&key, answer, &worker.client, question.purge_mark);
+        near_cache.store(&question, answer, &worker.client);
     }
     if matches!(found.next, Next::Resolve(_)) {
         let (worker, live) = (Arc::clone(worker), worker.shared.live.load_full());

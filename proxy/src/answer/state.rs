@@ -46,6 +46,8 @@ pub struct Worker {
     pub client: Client,
     pub runtime: Handle,
     pub counts: Counts,
+    /// Whether datagrams to one peer may pass through the kernel as one packet.
+    pub may_merge: bool,
     pub(super) sockets: Sockets,
     pub(super) popularity: Mutex<Popularity>,
     pub(super) has_report: Notify,
@@ -92,13 +94,14 @@ impl Shared {
 
 impl Worker {
     /// For the calling thread, on which `client` must run too.
-    pub fn new(shared: Arc<Shared>, client: Client) -> Self {
+    pub fn new(shared: Arc<Shared>, client: Client, may_merge: bool) -> Self {
         Self {
             shared,
             client,
             runtime: Handle::current(),
             counts: Counts::default(),
-            sockets: Sockets::default(),
+            may_merge,
+            sockets: Sockets::new(may_merge),
             popularity: Popularity::new().into(),
             has_report: Notify::new(),
         }

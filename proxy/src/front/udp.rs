@@ -33,7 +33,10 @@ struct Port {
 
 /// Serves the socket on the calling thread's runtime. After a stop, only replies are sent.
 pub fn start(socket: UdpSocket, worker: &Arc<Worker>, mut stop: Stop) -> io::Result<()> {
-    let port = Arc::new(Port { socket: Socket::new(socket)?, worker: Arc::clone(worker) });
+    let port = Arc::new(Port {
+        socket: Socket::new(socket, worker.may_merge)?,
+        worker: Arc::clone(worker),
+    });
     let (mailbox, deliveries) = unbounded_channel();
     tokio::spawn(Arc::clone(&port).send_late_replies(deliveries, stop.clone()));
     let receiving = tokio::spawn(port.receive(mailbox));

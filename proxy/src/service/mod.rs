@@ -13,9 +13,10 @@ use pith_client::Client;
 use pith_daemon::Reloads;
 use pith_daemon::monitor::Monitor;
 use pith_daemon::process::{self, StopSignal};
+use pith_protocol::Purge;
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::timeout;
-use tracing::info;
+use tracing::{info, warn};
 
 use crate::answer::near_cache::NearCache;
 use crate::answer::state::Shared;
@@ -72,7 +73,10 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     loop {
         tokio::select! {
             () = stop.received() => break,
-            options = reloads.next() => reloads.finish(service.reload(&options).await),
+            options = reloads.next() => {
+                let applied = service.reload(&options, &reloads.changed()).await;
+                reloads.finish(applied);
+            },
         }
     }
     info!("stopping");
@@ -127,18 +131,25 @@ impl Service {
             announced.push(("metrics", listener.local_addr()?.to_string()));
             monitor.spawn(Monitor::from(listener).serve(Arc::clone(&sidecar)));
         }
+        if options.deadline() > Duration::from_secs(1) {
+            warn!(deadline = ?options.deadline(), "a frozen node will hold queries for this long");
+        }
         info!(threads, listen = announced[0].1, namespace = options.namespace, "serving");
         process::announce_ready(announced);
         Ok(Self { sidecar, client, dns_addresses, handover, stopper, monitor })
     }
 
     /// Applies all of the live settings, or none.
-    async fn reload(&self, options: &Options) -> anyhow::Result<()> {
+    async fn reload(&self, options: &Options, changed: &[String]) -> anyhow::Result<()> {
         let Sidecar { shared, redis, .. } = &*self.sidecar;
         let checked = check(options, &self.dns_addresses, Some(&shared.live.load_full()))?;
         redis.as_ref().map_or(Ok(()), |redis| redis.check_successor(&checked.redis_passwords))?;
         self.client.set_servers(&options.server).await?;
         shared.replace(checked.live);
+        // Answers for one address are kept under no namespace, so a new one would not hide them.
+        if changed.iter().any(|flag| flag == "namespace" || flag == "upstream") {
+            shared.near_cache.purge(|| [Purge::All]);
+        }
         redis.as_ref().inspect(|redis| redis.set_passwords(checked.redis_passwords));
         self.handover.reload(options);
         Ok(())

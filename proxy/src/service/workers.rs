@@ -37,7 +37,14 @@ pub async fn start_all(
             udp.split_off(udp.len() - udp.len() / (threads - index))
         };
         let sockets = listeners.iter_mut().flat_map(share).collect();
-        start(cpu, sockets, client.clone(), Arc::clone(shared), stopper.subscribe())
+        start(
+            cpu,
+            sockets,
+            !options.no_udp_offload,
+            client.clone(),
+            Arc::clone(shared),
+            stopper.subscribe(),
+        )
     });
     Ok(try_join_all(starts).await?.into())
 }
@@ -45,6 +52,7 @@ pub async fn start_all(
 async fn start(
     cpu: Option<usize>,
     sockets: Vec<UdpSocket>,
+    may_merge: bool,
     client: Client,
     shared: Arc<Shared>,
     stop: Stop,
@@ -53,7 +61,7 @@ async fn start(
         Builder::new_current_thread().enable_all().event_interval(EVENT_INTERVAL).build()?;
     let start = async move {
         cpu.map_or(Ok(()), |cpu| process::pin_to(&[cpu])).context("cannot pin a thread")?;
-        let worker = Arc::new(Worker::new(shared, client.fork()));
+        let worker = Arc::new(Worker::new(shared, client.fork(), may_merge));
         sockets.into_iter().try_for_each(|socket| udp::start(socket, &worker, stop.clone()))?;
         tokio::spawn(reports::send_all(Arc::clone(&worker)));
         Ok(worker)

@@ -6,15 +6,16 @@ mod retries;
 mod sockets;
 pub mod wire;
 
+use std::future::poll_fn;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::task::Poll;
 use std::time::Duration;
 
 use anyhow::ensure;
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
+use futures_util::FutureExt;
 use health::Heard;
 pub use health::Standing;
 use parking_lot::Mutex;
@@ -95,7 +96,7 @@ impl Upstreams {
     ) -> io::Result<Response> {
         let prefix = if self.sends_header { asker::header_for(Some(asker)) } else { Vec::new() };
         let by = Carrier { sockets, prefix: &prefix };
-        let (mut tried, mut tries) = (Tried::default(), FuturesUnordered::new());
+        let (mut tried, mut tries) = (Tried::default(), Vec::new());
         let (mut failure, mut latest) = (Err(io::ErrorKind::TimedOut.into()), None);
         let mut now = Instant::now();
         let give_up_at = now + self.timeout;
@@ -111,9 +112,14 @@ impl Upstreams {
             if let Some((index, is_repeat)) = next {
                 let resolver = &self.resolvers[index];
                 latest = Some((&resolver.health, resolver.health.heard()));
-                tries.push(async move { (index, is_repeat, resolver.ask(request, by).await) });
+                let ask = resolver.ask(&request, by).map(move |result| (index, is_repeat, result));
+                tries.push(Box::pin(ask));
             }
-            match timeout_at(give_up_at.min(now + self.timeout / SILENT_TRIES), tries.next()).await
+            match timeout_at(
+                give_up_at.min(now + self.timeout / SILENT_TRIES),
+                first_to_end(&mut tries),
+            )
+            .await
             {
                 Ok(Some((index, is_repeat, answer @ Ok(Response::Answer(_))))) => {
                     self.resolvers[index].answers.fetch_add(1, Relaxed);
@@ -137,4 +143,20 @@ impl Upstreams {
     fn standings(&self) -> impl Iterator<Item = Standing> {
         self.resolvers.iter().map(|resolver| resolver.health.standing())
     }
+}
+
+/// Takes out the first future that ends, or gives `None` if there are none. For so few, this is much
+/// cheaper than a `FuturesUnordered`.
+fn first_to_end<F: Future + Unpin>(
+    futures: &mut Vec<F>,
+) -> impl Future<Output = Option<F::Output>> {
+    poll_fn(|cx| {
+        for index in 0..futures.len() {
+            if let Poll::Ready(output) = futures[index].poll_unpin(cx) {
+                futures.remove(index);
+                return Poll::Ready(Some(output));
+            }
+        }
+        if futures.is_empty() { Poll::Ready(None) } else { Poll::Pending }
+    })
 }

@@ -1,5 +1,6 @@
 //! One upstream resolver: asks it a question, and probes it when its health is in doubt.
 
+use std::cell::RefCell;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::sync::atomic::AtomicU64;
@@ -8,7 +9,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use pith_protocol::dns::{Name, rtype};
+use pith_protocol::dns::{Name, Parser, rtype};
 use pith_protocol::{Key, message_file};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -23,6 +24,12 @@ use crate::datagrams::MAX_DATAGRAM;
 /// An upstream that is silent for this long after a probe is down, and for a quarter of it, late.
 const PROBE_PATIENCE: Duration = Duration::from_millis(1200);
 const PROBE_INTERVAL: Duration = Duration::from_millis(500);
+/// A damaged reply may be a clumsy forgery, so the real one gets this long to follow.
+const SOUND_REPLY_WAIT: Duration = Duration::from_millis(100);
+
+thread_local! {
+    static PARSER: RefCell<Parser> = RefCell::default();
+}
 
 pub struct Resolver {
     pub address: SocketAddr,
@@ -46,8 +53,8 @@ impl Resolver {
 
     /// Asks, and asks again in simpler forms if the form may be at fault. That is not remembered, or
     /// one name could turn DNSSEC off for all.
-    pub async fn ask(&self, mut request: Request<'_>, by: Carrier<'_>) -> io::Result<Response> {
-        let mut first_failure = None;
+    pub async fn ask(&self, request: &Request<'_>, by: Carrier<'_>) -> io::Result<Response> {
+        let (mut request, mut first_failure) = (*request, None);
         loop {
             self.queries.fetch_add(1, Relaxed);
             let failure = match self.exchange(&request, by).await? {
@@ -70,7 +77,7 @@ impl Resolver {
 
     /// Answers each doubt with probes, until the upstream replies. Each probe is heard for `listen_for`.
     pub async fn watch(&self, prefix: &[u8], listen_for: Duration) {
-        let sockets = Sockets::default();
+        let sockets = Sockets::new(false);
         let by = Carrier { sockets: &sockets, prefix };
         // A resolver answers or refuses this by itself, whatever state the Internet is in.
         let probe =
@@ -127,14 +134,23 @@ impl Resolver {
             request.write(id, &mut datagram);
             datagram
         })?;
+        let mut damaged = None;
         loop {
-            let message = sent.receive().await?;
+            let message = match &damaged {
+                None => sent.receive().await?,
+                // Boxed, so that the usual exchange stays small.
+                Some(_) => match Box::pin(timeout(SOUND_REPLY_WAIT, sent.receive())).await {
+                    Ok(message) => message?,
+                    Err(_) => return Ok(damaged),
+                },
+            };
             if message.len() == MAX_DATAGRAM {
                 return Ok(None);
             }
-            match request.judge(sent.id, message) {
+            match PARSER.with_borrow_mut(|parser| request.judge(sent.id, message, parser)) {
                 Verdict::Foreign => {}
                 Verdict::Truncated => return Ok(None),
+                Verdict::Damaged(response) => damaged = Some(response),
                 Verdict::Reply(response) => return Ok(Some(response)),
             }
         }
@@ -148,8 +164,8 @@ impl Resolver {
         stream.write_all(&framed).await?;
         let mut reply = vec![0; stream.read_u16().await?.into()];
         stream.read_exact(&mut reply).await?;
-        match request.judge(id, reply) {
-            Verdict::Reply(response) => Ok(response),
+        match request.judge(id, reply, &mut Parser::new()) {
+            Verdict::Reply(response) | Verdict::Damaged(response) => Ok(response),
             _ => Err(io::Error::other("the reply over TCP does not answer the query")),
         }
     }

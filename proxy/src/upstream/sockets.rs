@@ -30,8 +30,10 @@ const SHARED_BUFFER: usize = 2 << 20;
 /// Messages with one query's id that are kept until it looks at them.
 const MAX_UNREAD: usize = 16;
 
-#[derive(Default)]
-pub struct Sockets(Mutex<HashMap<SocketAddr, Shared, foldhash::fast::RandomState>>);
+pub struct Sockets {
+    newest: Mutex<HashMap<SocketAddr, Shared, foldhash::fast::RandomState>>,
+    may_merge: bool,
+}
 
 /// The newest socket to a loopback upstream.
 struct Shared {
@@ -73,6 +75,10 @@ pub struct Sent {
 }
 
 impl Sockets {
+    pub fn new(may_merge: bool) -> Self {
+        Self { newest: Mutex::default(), may_merge }
+    }
+
     /// Queues the datagram that `write` makes for a random id.
     pub fn send(
         &self,
@@ -81,7 +87,7 @@ impl Sockets {
     ) -> io::Result<Sent> {
         let port = match upstream.ip().to_canonical().is_loopback() {
             true => self.shared_port(upstream, Instant::now())?,
-            false => Port::open(upstream, None)?,
+            false => Port::open(upstream, None, false)?,
         };
         let mut table = port.queries.table.lock();
         let id = loop {
@@ -98,7 +104,7 @@ impl Sockets {
     }
 
     fn shared_port(&self, upstream: SocketAddr, now: Instant) -> io::Result<Arc<Port>> {
-        let mut newest = self.0.lock();
+        let mut newest = self.newest.lock();
         let mut opening = now.checked_sub(OPENING_INTERVAL * BURST).unwrap_or(now);
         if let Some(Shared { port, next_opening }) = newest.get(&upstream) {
             if *next_opening > now && port.has_room() {
@@ -106,7 +112,7 @@ impl Sockets {
             }
             opening = (*next_opening).clamp(opening, now);
         }
-        let port = Port::open(upstream, Some(SHARED_BUFFER))?;
+        let port = Port::open(upstream, Some(SHARED_BUFFER), self.may_merge)?;
         let next_opening = opening + OPENING_INTERVAL;
         newest.insert(upstream, Shared { port: Arc::clone(&port), next_opening });
         Ok(port)
@@ -114,12 +120,13 @@ impl Sockets {
 }
 
 impl Port {
-    fn open(upstream: SocketAddr, buffer: Option<usize>) -> io::Result<Arc<Self>> {
+    fn open(upstream: SocketAddr, buffer: Option<usize>, may_merge: bool) -> io::Result<Arc<Self>> {
         let socket =
             socket2::Socket::new(Domain::for_address(upstream), Type::DGRAM.nonblocking(), None)?;
         buffer.map_or(Ok(()), |size| socket.set_recv_buffer_size(size))?;
         socket.connect(&upstream.into())?;
-        let (socket, queries) = (datagrams::Socket::new(socket.into())?, Arc::<Queries>::default());
+        let (socket, queries) =
+            (datagrams::Socket::new(socket.into(), may_merge)?, Arc::<Queries>::default());
         let task = tokio::spawn(Arc::clone(&queries).carry(socket)).abort_handle();
         Ok(Arc::new(Self { queries, task }))
     }

@@ -29,6 +29,8 @@ pub enum Verdict {
     /// Not a reply to the request, so perhaps a forgery.
     Foreign,
     Truncated,
+    /// It is cut short or miscounted. This stands for it, unless a sound reply follows.
+    Damaged(Response),
     Reply(Response),
 }
 
@@ -50,14 +52,14 @@ impl Request<'_> {
     /// Checks a message against this request (RFC 5452, section 9.1, and RFC 7871, section 7.3).
     ///
     /// A response that it returns has the question, and the request's DO bit if it has an OPT record.
-    pub fn judge(&self, id: u16, mut wire: Vec<u8>) -> Verdict {
+    pub fn judge(&self, id: u16, mut wire: Vec<u8>, parser: &mut Parser) -> Verdict {
         let is_ours = |header: &Header| {
             header.id == id && header.flags.has(Flags::QR) && header.flags.opcode() == 0
         };
         let Some(Header { flags, questions, .. }) = Header::read(&wire).ok().filter(is_ours) else {
             return Verdict::Foreign;
         };
-        if questions == 0 && is_error(flags.rcode()) {
+        if (questions == 0 || wire.len() == Header::LEN) && is_error(flags.rcode()) {
             return Verdict::Reply(Response::Failure(self.with_question(flags, &wire)));
         }
         if questions != 0 && Question::read(&wire, Header::LEN) != Ok(self.key.question) {
@@ -67,7 +69,7 @@ impl Request<'_> {
             return Verdict::Truncated;
         }
         // A message that does not parse is relayed as it is, and no cache takes it.
-        match Parser::new().parse_prefix(&wire) {
+        match parser.parse_prefix(&wire) {
             Ok(message) if message.is_regular() => wire.truncate(message.as_bytes().len()),
             Ok(message) => match message.to_regular() {
                 Ok(regular) => wire = regular,
@@ -75,24 +77,27 @@ impl Request<'_> {
             },
             Err(_) => {}
         }
-        let Some(outline) = Outline::read(&wire).filter(|_| questions == 1) else {
-            return Verdict::Foreign;
+        let outline = match Outline::read(&wire) {
+            _ if questions != 1 => return Verdict::Foreign,
+            Some(outline) => outline,
+            None => return self.salvage(flags, wire),
         };
         let has_failed = is_error(flags.rcode())
             || outline.extended_rcode() != 0
             || (self.recurse && is_referral(&outline));
         if let Some(edns) = outline.edns {
-            let Ok(echo) = edns.client_subnet() else { return Verdict::Foreign };
-            let right_echo = match (self.key.subnet, echo) {
+            let echo = edns.client_subnet();
+            let right_echo = match (self.key.subnet, echo.unwrap_or(None)) {
                 // The PowerDNS Recursor repeats an answer for everyone with its first asker's subnet.
                 (Some(source), Some(ClientSubnet { scope: 0, .. })) => {
                     Some(ClientSubnet { source, scope: 0 })
                 }
                 (Some(sent), Some(echo)) if echo.source != sent => return Verdict::Foreign,
-                _ => echo,
+                (None, Some(ClientSubnet { scope: 0, .. })) => None,
+                (_, echo) => echo,
             };
             // Some resolvers do not echo DO, and the caches would take the answer for another key's.
-            if right_echo != echo || edns.dnssec_ok != self.key.dnssec_ok {
+            if Ok(right_echo) != echo || edns.dnssec_ok != self.key.dnssec_ok {
                 wire = outline.with_opt(self.key.dnssec_ok, right_echo);
             }
         }
@@ -113,6 +118,23 @@ impl Request<'_> {
             }
             _ => None,
         }
+    }
+
+    /// For a reply to this request whose records cannot all be found.
+    #[cold]
+    fn salvage(&self, flags: Flags, mut wire: Vec<u8>) -> Verdict {
+        if is_error(flags.rcode()) {
+            return Verdict::Reply(Response::Failure(self.with_question(flags, &wire)));
+        }
+        // An answer is whole without its additional records, whose count ends the header.
+        wire[Header::LEN - 2..Header::LEN].fill(0);
+        Verdict::Damaged(match Outline::read(&wire).filter(|outline| !is_referral(outline)) {
+            Some(outline) => Response::Answer(wire[..outline.ends[1]].to_vec()),
+            None => {
+                let flags = flags.with(Flags::AD, false).with_rcode(rcode::SERVFAIL);
+                Response::Failure(self.with_question(flags, &[]))
+            }
+        })
     }
 
     /// Some servers leave the question out of an error.

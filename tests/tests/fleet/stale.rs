@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use pith_protocol::dns::option;
-use pith_tests::messages::{answer, first_record, name};
+use pith_protocol::dns::{Flags, option, rcode};
+use pith_tests::messages::{answer, first_record, name, response};
 use pith_tests::resolvers::free_address;
 use pith_tests::wait_until;
 
 use crate::front::{Front, Way, a, both_ways, data, options};
 use crate::tier::Tier;
-use crate::upstream::Upstream;
+use crate::upstream::{Asked, Upstream};
 
 both_ways!(
     servfail_does_not_displace_a_stale_answer,
@@ -71,7 +71,20 @@ fn a_slow_upstream_is_asked_once_while_a_crowd_gets_the_stale_answer(way: Way) {
 }
 
 #[test]
-fn once_a_zone_is_known_to_fail_its_stale_answers_come_at_once() {
+fn once_a_zone_is_known_to_be_silent_its_stale_answers_come_at_once() {
+    with_a_dead_zone(|_| Vec::new());
+}
+
+#[test]
+fn once_a_zone_is_known_to_fail_slowly_its_stale_answers_come_at_once() {
+    with_a_dead_zone(|asked| {
+        std::thread::sleep(Duration::from_millis(500));
+        let flags = Flags::RESPONSE.with_rcode(rcode::SERVFAIL);
+        vec![asked.addressed(response(&asked.key.as_key(), flags, |_| {}))]
+    });
+}
+
+fn with_a_dead_zone(dead_reply: fn(&Asked) -> Vec<Vec<u8>>) {
     let (upstream, tier) = (Upstream::with_ttl(1), Tier::new(1));
     let args = ["--stale-after", "1s", "--upstream-timeout", "1m"];
     let (front, names) = (Front::Proxy(tier.proxy(upstream.address, &args)), 0..100);
@@ -80,16 +93,29 @@ fn once_a_zone_is_known_to_fail_its_stale_answers_come_at_once() {
     front.addresses("www.well.test");
     tier.wait_for_puts(101);
     tier.wait_until_stale(&a(&name("www.well.test")));
-    upstream.rescript(|asked| match asked.is_in("dead.test") {
-        true => Vec::new(),
+    upstream.rescript(move |asked| match asked.is_in("dead.test") {
+        true => dead_reply(asked),
         false => asked.answered(300, [192, 0, 2, 2]),
     });
-    // A second for each would take longer than `wait_until` allows.
+    // Half a second for each would take longer than `wait_until` allows.
     let mut names = names.map(dead);
     wait_until("all are answered", || {
         names.next().inspect(|name| assert_stale(Way::Proxy, &front.ask(&a(name)))).is_none()
     });
     assert_eq!(front.addresses("www.well.test"), ["192.0.2.2"]);
+}
+
+#[test]
+fn a_sidecar_asks_its_own_resolver_in_time_when_anothers_is_stuck() {
+    let (stuck, tier, other) = stale(Way::Proxy);
+    stuck.hold();
+    drop(other.send(&a(&name("slow.test")), 1));
+    stuck.wait_for(2);
+    let well = Upstream::new(|key| answer(key, 300, &[192, 0, 2, 3]));
+    let front = Front::Proxy(
+        tier.proxy(well.address, &["--stale-after", "3s", "--upstream-timeout", "6s"]),
+    );
+    assert_eq!(front.addresses("slow.test"), ["192.0.2.3"]);
 }
 
 #[test]

@@ -139,21 +139,13 @@ fn a_malformed_record_is_relayed_and_not_stored() {
 
 #[test]
 fn nothing_from_a_bypassed_zone_is_cached_even_behind_an_alias() {
-    let upstream = Upstream::new(|key| {
-        let (target, mut owner) = (name("www.live.test"), key.question.name);
-        response(key, Flags::RESPONSE, |builder| {
-            if owner == name("alias.test").as_name() {
-                builder.record(
-                    Section::Answer,
-                    owner,
-                    rtype::CNAME,
-                    300,
-                    target.as_name().as_bytes(),
-                );
-                owner = target.as_name();
-            }
-            builder.record(Section::Answer, owner, rtype::A, 300, &[192, 0, 2, 1]);
-        })
+    let upstream = Upstream::new(|key| match key.question.name == name("alias.test").as_name() {
+        false => answer(key, 300, &[192, 0, 2, 1]),
+        true => response(key, Flags::RESPONSE, |builder| {
+            let (alias, target) = (key.question.name, name("www.live.test"));
+            builder.record(Section::Answer, alias, rtype::CNAME, 300, target.as_name().as_bytes());
+            builder.record(Section::Answer, target.as_name(), rtype::A, 300, &[192, 0, 2, 1]);
+        }),
     });
     let tier = Tier::new(1);
     let proxy = tier.proxy(upstream.address, &["--bypass", "Live.Test"]);

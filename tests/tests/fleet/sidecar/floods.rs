@@ -39,7 +39,7 @@ fn a_flood_at_a_silent_zone_takes_only_its_own_places() {
     assert_eq!(data(&oldest()[0]), ["192.0.2.1"]);
     wait_until("the losers' leases are given back", || tier.stat("leases") < 10);
     let log = proxy.log();
-    assert!(log.contains("has filled --max-pending") && !log.contains("dead"), "{log}");
+    assert!(log.contains("has filled --max-pending") && !log.contains("dead.test"), "{log}");
 }
 
 #[test]

@@ -14,7 +14,7 @@ use crate::front::{
     Front, Way, a, addresses, ask, code, data, exchange, fetch, metric, options, query, udp,
 };
 use crate::tier::{Tier, proxy_command};
-use crate::upstream::Upstream;
+use crate::upstream::{Asked, Upstream};
 
 #[test]
 fn queries_have_ad_set_no_subnet_and_ids_and_ports_that_follow_no_pattern() {
@@ -165,7 +165,7 @@ fn a_sidecar_whose_resolver_is_silent_is_not_ready_and_takes_no_leases() {
 
 #[test]
 fn an_upstream_that_cannot_take_edns_or_a_subnet_or_echo_do_is_used_and_cached() {
-    type Quirk = fn(&crate::upstream::Asked) -> Option<u8>;
+    type Quirk = fn(&Asked) -> Option<u8>;
     let quirks: [(Quirk, usize); 3] = [
         (|asked| (asked.header().records[2] > 0).then_some(rcode::FORMERR), 3),
         (|asked| asked.key.as_key().subnet.map(|_| rcode::REFUSED), 2),
@@ -194,6 +194,29 @@ fn an_upstream_that_cannot_take_edns_or_a_subnet_or_echo_do_is_used_and_cached()
         (0..2).for_each(|_| assert_eq!(data(&ask(&proxy, &key)), ["192.0.2.1"], "{number}"));
         tier.wait_for_puts(number as u64 + 1);
         assert_eq!(upstream.count(), queries, "{number}");
+    }
+}
+
+#[test]
+fn a_damaged_reply_is_used_as_far_as_it_goes_and_not_waited_out() {
+    type Damage = fn(&Asked, Vec<u8>) -> Vec<u8>;
+    let cases: [(Damage, u8); 4] = [
+        (|_, wire| [&wire[..11], &[1], &wire[12..]].concat(), rcode::NOERROR),
+        (|_, wire| wire[..wire.len() - 2].to_vec(), rcode::SERVFAIL),
+        // A FORMERR for EDNS, which repeats the query's counts.
+        (|asked, wire| formerr_or(asked, wire, Header::LEN), rcode::NOERROR),
+        (|asked, wire| formerr_or(asked, wire, asked.wire.len() - Edns::BARE_LEN), rcode::NOERROR),
+    ];
+    fn formerr_or(asked: &Asked, wire: Vec<u8>, len: usize) -> Vec<u8> {
+        let formerr = [&asked.wire[..2], &[0x81, 0x81], &asked.wire[4..len]].concat();
+        if asked.header().records[2] > 0 { formerr } else { wire }
+    }
+    let (tier, upstream) = (Tier::new(1), Upstream::with_ttl(300));
+    let proxy = tier.proxy(upstream.address, &[]);
+    for (number, (damage, want)) in cases.into_iter().enumerate() {
+        upstream.rescript(move |asked| vec![damage(asked, asked.answered(300, [1; 4]).remove(0))]);
+        let reply = ask(&proxy, &a(&name(&format!("n{number}.test"))));
+        assert_eq!((code(&reply), data(&reply).len()), (want, usize::from(want == 0)), "{number}");
     }
 }
 

@@ -3,7 +3,8 @@
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
 
-use pith_protocol::dns::{Flags, rcode};
+use pith_protocol::Subnet;
+use pith_protocol::dns::{ClientSubnet, Edns, Flags, Section, rcode, rtype};
 use pith_tests::messages::{name, response};
 use pith_tests::resolvers::{Dnsdist, Kind, Nsd, Resolver};
 use pith_tests::{Daemon, wait_until};
@@ -60,6 +61,32 @@ fn an_answer_that_upstream_chose_by_address_stays_within_its_view_or_with_its_ad
             );
         }
         assert_eq!(upstream.count(), queries, "{views}");
+    }
+}
+
+#[test]
+fn an_echo_that_was_not_asked_for_does_not_widen_an_answer_for_one_address() {
+    for scope in [0, 8] {
+        let upstream = Upstream::scripted(move |asked| {
+            let (key, mut echo) = (asked.key.as_key(), Vec::new());
+            let source = Subnet::new(asked.asker.unwrap(), 32);
+            ClientSubnet { source, scope }.write(&mut echo);
+            vec![asked.addressed(response(&key, Flags::RESPONSE, |builder| {
+                builder.record(
+                    Section::Answer,
+                    key.question.name,
+                    rtype::A,
+                    300,
+                    source.address_bytes(),
+                );
+                builder.edns(&Edns::new(false, &echo));
+            }))]
+        });
+        let tier = Tier::new(1);
+        let proxy = tier.proxy(upstream.address, &BOTH_WAYS);
+        for asker in ["10.2.0.1", "10.2.0.2"] {
+            assert_eq!(ask_for(&proxy, asker).map(|reply| data(&reply)), [[asker]; 2]);
+        }
     }
 }
 
