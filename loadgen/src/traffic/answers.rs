@@ -122,12 +122,16 @@ impl Answers {
     /// Brings entries into the CPU's cache, all at once. Numbers past the end are ignored.
     #[inline(always)]
     pub fn prefetch(&self, numbers: &[u64]) {
-        let held = || numbers.iter().map(|&number| number as usize).filter(|&n| n < self.len());
-        held().for_each(|number| prefetch(&self.places.map[8 * number]));
-        for response in held().map(|number| self.response(self.place(number))) {
+        let places: &[[u8; 8]] = self.places.map[..self.places.len].as_chunks().0;
+        let held = || numbers.iter().filter_map(|&number| places.get(number as usize));
+        if numbers.len() > 1 {
+            held().for_each(|place| prefetch(place.as_ptr()));
+        }
+        for place in held().map(|place| u64::from_ne_bytes(*place)) {
+            let start = self.bytes.map.as_ptr().wrapping_add((place >> OFFSET_SHIFT) as usize);
+            let last = usize::from(place as u16) - 1;
             // A fixed count, since a loop over each length would be mispredicted.
-            (0..4)
-                .for_each(|line| prefetch(&response[(line * CACHE_LINE).min(response.len() - 1)]));
+            (0..4).for_each(|line| prefetch(start.wrapping_add(last.min(line * CACHE_LINE))));
         }
     }
 
@@ -160,17 +164,17 @@ fn subnet_of(response: &[u8]) -> Option<Subnet> {
     Key::of(&Parser::new().parse(response).ok()?, 0).ok()?.subnet
 }
 
-/// Starts to load a byte's cache line, without waiting for it where the CPU allows.
+/// Starts to load a byte's cache line, on CPUs that can do so without waiting for it.
 #[inline(always)]
-fn prefetch(byte: &u8) {
+fn prefetch(byte: *const u8) {
     #[cfg(target_arch = "x86_64")]
-    // SAFETY: every x86-64 has SSE, and a prefetch has no effect but on timing.
+    // SAFETY: every x86-64 has SSE, and a prefetch of any address affects only timing.
     unsafe {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(byte).cast());
+        _mm_prefetch::<_MM_HINT_T0>(byte.cast());
     }
     #[cfg(not(target_arch = "x86_64"))]
-    std::hint::black_box(*byte);
+    let _ = byte;
 }
 
 /// Growable bytes on huge pages where there are any, so that random reads do not miss the TLB.
