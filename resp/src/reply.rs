@@ -26,7 +26,8 @@ pub enum Reply<'a> {
 }
 
 impl Reply<'_> {
-    #[inline]
+    // Inlined, a reply of a known kind is never built or matched on.
+    #[inline(always)]
     pub fn write(self, version: Version, out: &mut Vec<u8>) {
         match (self, version) {
             (Self::Ok, _) => out.extend_from_slice(b"+OK\r\n"),

@@ -142,7 +142,8 @@ fn array<'a>(
 }
 
 /// The number at `start`, and where its line ends.
-#[inline]
+// As a call, it returns its result through memory, which costs more than reading the digits.
+#[inline(always)]
 fn length(
     input: &[u8],
     start: usize,
@@ -165,7 +166,7 @@ fn length(
 
 /// The bulk string that `input` starts with, and what follows it. `None` if it is not all there,
 /// is malformed, or is longer than a quarter of [`MAX_REQUEST`].
-#[inline]
+#[inline(always)]
 pub(crate) fn split_bulk(input: &[u8]) -> Option<(&[u8], &[u8])> {
     let (len, start) = length(input, 1, ProtocolError::BulkLength).ok()??;
     let (word, rest) = input[start..].split_at_checked(len)?;

@@ -37,7 +37,8 @@ impl Now {
     }
 }
 
-#[inline]
+// Inlined, the prepared key and the reply stay in registers.
+#[inline(always)]
 pub fn run<'s>(
     command: &KeyedCommand<'_>,
     shard: &'s mut Shard,
