@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt::Write;
+use std::fs::Metadata;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -13,7 +14,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use pith_client::{Client, HeardPurge, PurgeFollower};
 use pith_daemon::monitor::Metrics;
 use pith_protocol::dns::Name;
@@ -63,22 +64,23 @@ struct Run {
 impl OnPurge {
     /// Refuses a program that could never run.
     pub fn check(program: &Path) -> anyhow::Result<()> {
-        let is_executable = |path: PathBuf| {
-            path.metadata()
-                .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
-        };
-        let is_found = match program.components().count() {
-            1 => {
-                let folders = std::env::var_os("PATH").unwrap_or_default();
-                std::env::split_paths(&folders).any(|folder| is_executable(folder.join(program)))
+        let mut candidates = vec![program.to_owned()];
+        if program.components().count() == 1 {
+            let folders = std::env::var_os("PATH").unwrap_or_default();
+            candidates = std::env::split_paths(&folders).map(|it| it.join(program)).collect();
+        }
+        let files = candidates.iter().filter_map(|path| path.metadata().ok());
+        let is_executable =
+            |file: Metadata| file.is_file() && file.permissions().mode() & 0o111 != 0;
+        let problem = match files.map(is_executable).max() {
+            Some(true) => return Ok(()),
+            Some(false) => "is not an executable file",
+            None if program.to_string_lossy().contains(' ') => {
+                "was not found; it takes one path, with no arguments"
             }
-            _ => is_executable(program.into()),
+            None => "was not found",
         };
-        ensure!(
-            is_found,
-            "--on-purge {program:?} is not a program that can be run; it takes one path, with no arguments"
-        );
-        Ok(())
+        bail!("--on-purge {program:?} {problem}")
     }
 
     /// Call it before serving, since it holds back stores from then on.

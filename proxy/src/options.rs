@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::thread::available_parallelism;
 use std::time::Duration;
 
+use anyhow::{anyhow, ensure};
 use bytesize::ByteSize;
 use clap::{Args, Parser};
 use ipnet::IpNet;
@@ -58,7 +59,7 @@ pub struct Options {
     pub on_purge: Option<PathBuf>,
 
     /// Write queries and replies as dnstap, to a file, a Unix socket or a TCP address. A path needs a /
-    #[arg(long, value_name = "PATH|ADDR", value_parser = parse::socket(DNSTAP_PORT))]
+    #[arg(long, value_name = "PATH|ADDR", value_parser = parse_dnstap)]
     pub dnstap: Option<Socket>,
 
     /// Where to serve /metrics, /health and /ready over HTTP
@@ -224,6 +225,16 @@ fn parse_namespace(text: &str) -> Result<u32, Invalid> {
     parse::count_in(0..=u32::MAX)(text)
 }
 
-fn parse_time(text: &str) -> Result<Duration, Invalid> {
-    parse::timeout(text).and(parse::duration_in(Duration::ZERO..=Duration::from_secs(60))(text))
+fn parse_dnstap(text: &str) -> anyhow::Result<Socket> {
+    let hint = |error| anyhow!("{error}. A file's path needs a /, as in ./queries.dnstap");
+    parse::socket(DNSTAP_PORT)(text).map_err(hint)
+}
+
+fn parse_time(text: &str) -> anyhow::Result<Duration> {
+    let time = parse::timeout(text)?;
+    ensure!(
+        time <= Duration::from_secs(60),
+        "it must be at most 1m. A bare number is seconds, so write milliseconds as in 100ms"
+    );
+    Ok(time)
 }

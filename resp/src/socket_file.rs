@@ -30,11 +30,16 @@ impl SocketFile {
         let listener = socket.listen(PENDING_CONNECTIONS)?;
         Ok(Self { listener, path: path.to_owned(), inode: inode_of(path)? })
     }
+
+    /// Whether the path still leads to this socket.
+    pub fn has_path(&self) -> bool {
+        inode_of(&self.path).is_ok_and(|inode| inode == self.inode)
+    }
 }
 
 impl Drop for SocketFile {
     fn drop(&mut self) {
-        if inode_of(&self.path).is_ok_and(|inode| inode == self.inode) {
+        if self.has_path() {
             let _ = fs::remove_file(&self.path);
         }
     }

@@ -15,6 +15,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream, UnixStream};
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
+use tokio::time::timeout;
 use tracing::warn;
 
 use super::connection::Connection;
@@ -30,6 +31,8 @@ const UNBOUND_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// After a failure to accept, such as a lack of file descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+const PATH_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
 pub enum RedisSocket {
     Tcp(TcpListener),
@@ -72,10 +75,22 @@ impl RedisSocket {
         }
     }
 
-    async fn accept(&self) -> io::Result<Accepted> {
-        match self {
-            Self::Tcp(listener) => listener.accept().await?.0.into_std().map(Accepted::Tcp),
-            Self::Unix(file) => file.listener.accept().await?.0.into_std().map(Accepted::Unix),
+    /// A path that a newer sidecar took is taken back once nobody listens there.
+    async fn accept(&mut self) -> io::Result<Accepted> {
+        let file = match self {
+            Self::Tcp(listener) => return listener.accept().await?.0.into_std().map(Accepted::Tcp),
+            Self::Unix(file) => file,
+        };
+        loop {
+            if let Ok(accepted) = timeout(PATH_CHECK_INTERVAL, file.listener.accept()).await {
+                return accepted?.0.into_std().map(Accepted::Unix);
+            }
+            if !file.has_path()
+                && let Ok(new) = SocketFile::bind(&file.path).await
+            {
+                warn!(path = ?file.path, "nobody was listening at the Redis socket, so it was made again");
+                *file = new;
+            }
         }
     }
 }
@@ -130,7 +145,7 @@ impl RedisFront {
         self.passwords.store(passwords.into());
     }
 
-    pub async fn serve(self: Arc<Self>, socket: RedisSocket, mut stop: Stop) {
+    pub async fn serve(self: Arc<Self>, mut socket: RedisSocket, mut stop: Stop) {
         for (id, worker) in (1..).zip(self.workers.iter().cycle()) {
             match stop.unless_requested(socket.accept()).await {
                 None => return,

@@ -2,9 +2,11 @@
 //! changed. A start, a reload and `--check` all pass through here.
 
 use std::net::SocketAddr;
+use std::path::Path;
 
 use anyhow::ensure;
 use pith_daemon::Secrets;
+use pith_settings::parse::Socket;
 use tracing::warn;
 
 use crate::answer::near_cache::NearCache;
@@ -33,6 +35,10 @@ pub fn check(
     ensure!(own.is_empty() || !options.upstream.is_empty(), "--listen needs an --upstream");
     ensure!(!own.is_empty() || options.upstream.is_empty(), "--upstream needs a --listen");
     listen::refuse_loops(own, &options.upstream)?;
+    if let Some(Socket::Unix(path)) = &options.redis.redis_listen {
+        let has_directory = path.parent().is_some_and(Path::is_dir);
+        ensure!(has_directory, "--redis-listen {path:?} is not in a directory that exists");
+    }
     NearCache::check_size(options.near_cache)?;
     options.dnstap.as_ref().map_or(Ok(()), dnstap::check_destination)?;
     options.on_purge.as_deref().map_or(Ok(()), OnPurge::check)?;

@@ -123,6 +123,10 @@ fn a_new_sidecar_takes_over_the_path_and_an_unrelated_one_cannot() {
     let args = ["--redis-listen", &path];
     let mut old = sidecar(&nodes[..2], &args);
     assert!(run(&mut command(&nodes[2..], &args)).stderr.contains("in use"));
+    for signal in [Signal::TERM, Signal::KILL] {
+        sidecar(&nodes, &args).stop(signal);
+        wait_until("the survivor has the path again", || UnixStream::connect(&path).is_ok());
+    }
     for _ in 0..2 {
         let new = sidecar(&nodes, &args);
         assert!(old.stop(Signal::TERM).success());

@@ -52,6 +52,7 @@ fn a_bad_setting_gets_one_line_that_names_it() {
         (&["--near-cache", "1MiB"], "must be 0, or 4.0 MiB"),
         (&["--view", "10.0.0.0/8"], "such as 10.1.0.0/16=1"),
         (&["--on-purge", "rndc flush"], "one path, with no arguments"),
+        (&["--redis-listen", "/nonexistent/redis.sock", "--check"], "a directory that exists"),
         (&["--copies", "3"], "--copies"),
         (&["--strip-subnet", "--add-subnet", "24,56"], "cannot be used with"),
         (&["--dnstap", "/nonexistent/log"], "/nonexistent/log"),
