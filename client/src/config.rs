@@ -34,6 +34,8 @@ pub struct Config {
     /// Read for each new connection, so that its first token replaces `token` without a restart.
     pub token_file: Option<PathBuf>,
     pub tls: Option<Arc<ClientConfig>>,
+    /// Read for each new connection, so that its certificates replace those of `tls` without a restart.
+    pub tls_ca_file: Option<PathBuf>,
     /// The name that certificates must have, if not the host in `servers`.
     pub tls_name: Option<ServerName<'static>>,
     /// Who the nodes' logs say made this client's purges.
@@ -57,6 +59,7 @@ impl Config {
             token: None,
             token_file: None,
             tls: None,
+            tls_ca_file: None,
             tls_name: None,
             author: default_author(),
             is_operator: false,
@@ -80,8 +83,22 @@ impl Config {
     pub fn secured(self, security: &Security) -> Result<Self, Error> {
         let tls_name = security.tls_name.as_deref().map(parse::host).transpose();
         let tls_name = tls_name.map_err(|error| Error::config(format!("bad TLS name: {error}")))?;
-        let token_file = security.token_file.clone();
-        Ok(Self { token: security.token()?, token_file, tls: security.tls()?, tls_name, ..self })
+        let (token_file, tls_ca_file) = (security.token_file.clone(), security.tls_ca.clone());
+        Ok(Self {
+            token: security.token()?,
+            token_file,
+            tls: security.tls()?,
+            tls_ca_file,
+            tls_name,
+            ..self
+        })
+    }
+
+    /// A file that is unreadable for the moment leaves the certificates that it first had.
+    pub(crate) async fn current_tls(&self) -> Option<Arc<ClientConfig>> {
+        let Some(path) = self.tls_ca_file.clone() else { return self.tls.clone() };
+        let read = tokio::task::spawn_blocking(move || tls::client_config(&path)).await;
+        read.ok().and_then(Result::ok).or_else(|| self.tls.clone())
     }
 
     /// A file that is unreadable for the moment leaves the token that it first had.

@@ -25,7 +25,7 @@ pub enum Error {
     Refused(#[from] Refusal),
     #[error("{node} says: {}", text.escape_debug())]
     Server { node: NodeAddress, code: ErrorCode, text: Arc<str> },
-    #[error("{node} does not speak pith's protocol, or needs TLS: {cause}")]
+    #[error("{node} does not speak pith's protocol, or needs TLS (--tls-ca): {cause}")]
     Protocol { node: NodeAddress, cause: Arc<str> },
     #[error("{first} and {second} are both named {name:?}; give each node its own --node-name")]
     DuplicateName { name: Arc<str>, first: NodeAddress, second: NodeAddress },

@@ -95,10 +95,11 @@ impl Endpoint {
     }
 
     async fn dial(&self) -> io::Result<Wire> {
+        let tls = self.config.current_tls().await;
         let mut stream = (self.config.dialer)(self.address.clone()).await?;
-        if let Some(tls) = &self.config.tls {
+        if let Some(tls) = tls {
             let name = self.config.tls_name.as_ref().unwrap_or(&self.host).clone();
-            let connecting = Box::pin(TlsConnector::from(Arc::clone(tls)).connect(name, stream));
+            let connecting = Box::pin(TlsConnector::from(tls).connect(name, stream));
             stream = Box::new(connecting.await.map_err(explain_handshake)?);
         }
         let frames = FramedRead::with_capacity(stream, Codec, READ_BUFFER);
@@ -120,12 +121,14 @@ impl Wire {
 
     /// Turns the end of the stream, and its errors, into the client's.
     pub fn check(&self, next: Option<io::Result<Received>>) -> Result<Received, Error> {
-        next.ok_or_else(|| Error::unreachable(&self.node, "it closed the connection"))?.map_err(
-            |error| match error.kind() {
-                io::ErrorKind::InvalidData => Error::protocol(&self.node, error),
-                _ => Error::unreachable(&self.node, error),
-            },
-        )
+        let next = next.unwrap_or_else(|| Err(io::ErrorKind::UnexpectedEof.into()));
+        next.map_err(|error| match error.kind() {
+            io::ErrorKind::UnexpectedEof => {
+                Error::unreachable(&self.node, "it closed the connection")
+            }
+            io::ErrorKind::InvalidData => Error::protocol(&self.node, error),
+            _ => Error::unreachable(&self.node, error),
+        })
     }
 }
 

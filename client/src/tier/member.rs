@@ -52,6 +52,12 @@ enum Stage {
     Settled,
 }
 
+/// What the log last said about the node.
+struct Logged {
+    failure: Option<Error>,
+    at: Instant,
+}
+
 struct Keeper {
     endpoint: Endpoint,
     purges: Arc<Purges>,
@@ -149,7 +155,7 @@ impl Keeper {
         }
     }
 
-    async fn hold_session(&self, logged: &mut Option<bool>) -> Result<Infallible, Error> {
+    async fn hold_session(&self, logged: &mut Option<Logged>) -> Result<Infallible, Error> {
         let shard = if self.endpoint.config.is_operator { Hello::OPERATOR_SHARD } else { 0 };
         let (wire, greeting) = self.endpoint.open(shard).await?;
         let session = Arc::new(Session::new(&self.endpoint, greeting, &self.purges));
@@ -175,25 +181,32 @@ impl Keeper {
         attend.await
     }
 
-    async fn log_health(&self, session: &Session, logged: &mut Option<bool>) -> Infallible {
+    async fn log_health(&self, session: &Session, logged: &mut Option<Logged>) -> Infallible {
         loop {
             self.log(logged, session.control.failure().as_ref());
             sleep(STEADY).await;
-            if *logged == Some(session.is_answering()) {
+            if logged.as_ref().is_some_and(|last| last.failure.is_none() == session.is_answering())
+            {
                 session.control.changed.notified().await;
             }
         }
     }
 
-    /// `logged` is whether the node was answering when it was last logged.
-    fn log(&self, logged: &mut Option<bool>, failure: Option<&Error>) {
+    fn log(&self, logged: &mut Option<Logged>, failure: Option<&Error>) {
         let (node, name) = (&self.endpoint.address, self.status.borrow().name.clone());
-        match (logged.replace(failure.is_none()), failure) {
+        match (logged.as_ref().map(|last| (&last.failure, last.at.elapsed())), failure) {
             (None, None) => tracing::info!(%node, name, "node joined"),
-            (Some(false), None) => tracing::info!(%node, name, "node returned"),
-            (None | Some(true), Some(error)) => tracing::warn!(%node, name, "node failed: {error}"),
-            _ => {}
+            (Some((Some(_), _)), None) => tracing::info!(%node, name, "node returned"),
+            (None | Some((None, _)), Some(error)) => {
+                tracing::warn!(%node, name, "node failed: {error}")
+            }
+            // It may be back, but with a token or certificate that does not fit.
+            (Some((Some(last), age)), Some(error)) if last != error && age >= STEADY => {
+                tracing::warn!(%node, name, "node is still not in use: {error}");
+            }
+            _ => return,
         }
+        *logged = Some(Logged { failure: failure.cloned(), at: Instant::now() });
     }
 
     fn settle(&self, session: Result<Arc<Session>, Error>) {

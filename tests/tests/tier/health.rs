@@ -1,12 +1,15 @@
 //! Deadlines and limits: one late call or refused connection costs nobody else.
 
+use std::fs;
+use std::process::Command;
 use std::time::Duration;
 
 use pith_client::{Client, Error};
 use pith_protocol::Key;
 use pith_protocol::dns::rtype;
-use pith_tests::Daemon;
 use pith_tests::messages::name;
+use pith_tests::resolvers::free_address;
+use pith_tests::{Daemon, binary, wait_until};
 use tokio::time::{Instant, sleep};
 
 use crate::cluster::{RUNTIME, connect, names, pass};
@@ -57,4 +60,28 @@ fn threads_share_the_connections_that_a_full_node_has_room_for() {
         })
         .collect();
     assert_eq!((resolved, node.stat("entries")), (200, 200));
+}
+
+#[test]
+fn a_sidecar_says_why_a_node_stays_away_and_trusts_a_renewed_certificate() {
+    let (directory, address) = (tempfile::tempdir().unwrap(), free_address().to_string());
+    let [cert, key, trusted] =
+        ["cert", "key", "trusted"].map(|name| directory.path().join(name).display().to_string());
+    let start_node = || {
+        let new = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+        fs::write(&cert, new.cert.pem()).unwrap();
+        fs::write(&key, new.signing_key.serialize_pem()).unwrap();
+        Daemon::pithd(&["--listen", &address, "--tls-cert", &cert, "--tls-key", &key])
+    };
+    let node = start_node();
+    fs::copy(&cert, &trusted).unwrap();
+    let flags = ["--redis-listen", "127.0.0.1:0", "--server", &address, "--tls-ca", &trusted];
+    let sidecar = Daemon::start(Command::new(binary("pith-proxy")).args(flags));
+    wait_until("the node joins", || sidecar.log().contains("node joined"));
+
+    drop(node);
+    let _node = start_node();
+    wait_until("the cause is logged", || sidecar.log().contains("certificate"));
+    fs::copy(&cert, &trusted).unwrap();
+    wait_until("the node returns", || sidecar.log().contains("node returned"));
 }

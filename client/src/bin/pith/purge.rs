@@ -2,28 +2,26 @@
 
 use std::path::PathBuf;
 
-use anyhow::anyhow;
+use anyhow::{anyhow, bail};
 use clap::Args;
 use pith_client::Client;
-use pith_protocol::dns::NameBuf;
 use pith_protocol::{Purge, PurgeBuf, Purged};
-use pith_settings::parse;
 use serde_json::json;
 
 use crate::output::{Output, counted, with_spinner};
 use crate::report::{Facts, report};
-use crate::zone_list;
+use crate::zone_list::{self, Typed};
 
 #[derive(Args)]
 #[group(required = true, multiple = false)]
 pub struct Target {
     /// Entries whose question, record owner or alias target is one of these names
-    #[arg(long, num_args = 1.., value_parser = parse::zone)]
-    name: Vec<NameBuf>,
+    #[arg(long, num_args = 1.., value_parser = Typed::parse)]
+    name: Vec<Typed>,
 
     /// The same, for these names and every name under them
-    #[arg(long, num_args = 1.., value_parser = parse::zone)]
-    zone: Vec<NameBuf>,
+    #[arg(long, num_args = 1.., value_parser = Typed::parse)]
+    zone: Vec<Typed>,
 
     /// The same, for the zone on each line of a file; - for standard input
     #[arg(long, value_name = "FILE")]
@@ -36,9 +34,17 @@ pub struct Target {
 
 impl Target {
     pub fn read(&self) -> anyhow::Result<Vec<PurgeBuf>> {
+        let typed = || self.name.iter().chain(&self.zone);
+        // `--zone example. com` or `--name a.test AAAA` would purge far more than was meant.
+        if let (Some(word), 2..) = (typed().find(|typed| typed.is_bare_word), typed().count()) {
+            bail!(
+                "nothing was purged: among several names, a top-level domain needs its dot, as in {}",
+                word.name
+            );
+        }
         let listed = self.zones_from.as_deref().map(zone_list::read).transpose()?;
-        let names = self.name.iter().map(|name| Purge::Name(name.as_name()));
-        let zones = self.zone.iter().chain(listed.iter().flatten());
+        let names = self.name.iter().map(|typed| Purge::Name(typed.name.as_name()));
+        let zones = self.zone.iter().map(|typed| &typed.name).chain(listed.iter().flatten());
         let zones = zones.map(|zone| Purge::Zone(zone.as_name()));
         Ok(names.chain(zones).chain(self.all.then_some(Purge::All)).map(Purge::to_buf).collect())
     }

@@ -1,7 +1,8 @@
-//! The file of `pith purge --zones-from`: a zone on each line.
+//! The names of `pith purge`: as they are typed, and in a file with a zone on each line.
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::net::IpAddr;
 use std::path::Path;
 
 use anyhow::{Context, ensure};
@@ -46,13 +47,34 @@ fn opening_of(line: &str) -> &str {
 }
 
 fn zone_of(text: &str) -> anyhow::Result<NameBuf> {
-    let zone = parse::zone(text)?;
+    let typed =
+        Typed::parse(text).context("give one zone on each line, and start a heading with #")?;
     // `zone`, `name` and `domains` are all top-level domains.
-    ensure!(
-        text.ends_with('.') || zone.as_name().ancestors().count() > 2,
-        "start a heading with #, or end a top-level domain with a dot"
-    );
-    Ok(zone)
+    ensure!(!typed.is_bare_word, "start a heading with #, or end a top-level domain with a dot");
+    Ok(typed.name)
+}
+
+/// A name or zone to purge.
+#[derive(Clone)]
+pub struct Typed {
+    pub name: NameBuf,
+    /// It has no dot at all, so it may not have been meant as a name.
+    pub is_bare_word: bool,
+}
+
+impl Typed {
+    pub fn parse(text: &str) -> anyhow::Result<Self> {
+        let text = text.trim();
+        ensure!(
+            text.parse::<IpAddr>().is_err(),
+            "a purge takes names and not addresses; `pith list` shows what each name holds"
+        );
+        let name = parse::zone(text)?;
+        Ok(Self {
+            is_bare_word: !text.ends_with('.') && name.as_name().ancestors().count() <= 2,
+            name,
+        })
+    }
 }
 
 #[cfg(test)]
