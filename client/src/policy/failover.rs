@@ -59,14 +59,13 @@ impl<'k> Asked<'k> {
         request: &Request<'_>,
         lease_key: Option<&'k Key<'k>>,
     ) -> Result<Self, Error> {
-        let (applied, calls) = (home.session.applied(), home.connection(route));
-        Ok(Self {
-            call: calls.submit(request, lease_key)?,
-            node: Incarnation::of(home),
-            applied,
-            heard: home.session.heard(),
-            is_on_control: Arc::ptr_eq(calls, &home.session.control),
-        })
+        let (session, own) = (&home.session, home.connection(route));
+        let (applied, heard) = (session.applied(), session.heard());
+        // The shard's connection may have closed since it was chosen.
+        let call = own.submit(request, lease_key);
+        let call = call.or_else(|_| session.control.submit(request, lease_key))?;
+        let is_on_control = Arc::ptr_eq(&call.calls, &session.control);
+        Ok(Self { call, node: Incarnation::of(home), applied, heard, is_on_control })
     }
 
     pub fn reading(&self) -> Reading {
