@@ -45,7 +45,8 @@ fn build(name: &str, directory: &Path) {
     cargo.current_dir(env!("CARGO_MANIFEST_DIR"));
     // With an example among the targets, cargo chooses the same features as for `cargo test
     // --workspace`, so after that command there is nothing to build.
-    cargo.args(["build", "--quiet", "--workspace", "--example", "embed", "--bin", name]);
+    cargo.args(["build", "--quiet", "--workspace", "--example", "embed"]);
+    cargo.args(name.strip_prefix("examples/").map_or(["--bin", name], |name| ["--example", name]));
     cargo.arg("--target-dir").arg(directory.parent().unwrap());
     if let Some(profile) = directory.file_name().filter(|&profile| profile != "debug") {
         cargo.arg("--profile").arg(profile);

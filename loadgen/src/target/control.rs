@@ -124,11 +124,17 @@ impl Control {
         if self.target == Target::Pith {
             return self.link.ask(Request::Snapshot, |reply| (reply == Reply::Done).then_some(()));
         }
+        // The process that served an export may not have ended yet.
+        self.wait_for_save()?;
         Resp::command(&["BGSAVE"], &mut self.link.output);
         let reply = self.text_until(b"\r\n")?;
         if reply.starts_with('-') {
             bail!("the server replied {reply:?}");
         }
+        self.wait_for_save()
+    }
+
+    fn wait_for_save(&mut self) -> Result<()> {
         while self.redis(&["INFO", "persistence"])?.contains("rdb_bgsave_in_progress:1") {
             std::thread::sleep(Duration::from_millis(100));
         }

@@ -54,7 +54,10 @@ fn cacheable_ttls(message: &Message) -> Option<Vec<u32>> {
         .collect();
     let is_final = matches!(code, ResponseCode::NoError | ResponseCode::NXDomain)
         && !message.metadata.truncation;
-    (is_final && !ttls.contains(&0)).then_some(ttls)
+    // Every signature in the corpus has long expired.
+    let mut records = sections(message).into_iter().flatten();
+    let is_signed = records.any(|record| record.record_type() == RecordType::RRSIG);
+    (is_final && !is_signed && !ttls.contains(&0)).then_some(ttls)
 }
 
 #[track_caller]
