@@ -52,7 +52,7 @@ impl Request<'_> {
     /// Checks a message against this request (RFC 5452, section 9.1, and RFC 7871, section 7.3).
     ///
     /// A response that it returns has the question, and the request's DO bit if it has an OPT record.
-    pub fn judge(&self, id: u16, mut wire: Vec<u8>, parser: &mut Parser) -> Verdict {
+    pub fn judge(&self, id: u16, wire: Vec<u8>, parser: &mut Parser) -> Verdict {
         let is_ours = |header: &Header| {
             header.id == id && header.flags.has(Flags::QR) && header.flags.opcode() == 0
         };
@@ -68,19 +68,11 @@ impl Request<'_> {
         if flags.has(Flags::TC) {
             return Verdict::Truncated;
         }
-        // A message that does not parse is relayed as it is, and no cache takes it.
-        match parser.parse_prefix(&wire) {
-            Ok(message) if message.is_regular() => wire.truncate(message.as_bytes().len()),
-            Ok(message) => match message.to_regular() {
-                Ok(regular) => wire = regular,
-                Err(_) => return Verdict::Foreign,
-            },
-            Err(_) => {}
-        }
+        let Some(mut wire) = regular(wire, parser) else { return Verdict::Foreign };
         let outline = match Outline::read(&wire) {
             _ if questions != 1 => return Verdict::Foreign,
             Some(outline) => outline,
-            None => return self.salvage(flags, wire),
+            None => return self.salvage(flags, wire, parser),
         };
         let has_failed = is_error(flags.rcode())
             || outline.extended_rcode() != 0
@@ -98,7 +90,9 @@ impl Request<'_> {
             };
             // Some resolvers do not echo DO, and the caches would take the answer for another key's.
             if Ok(right_echo) != echo || edns.dnssec_ok != self.key.dnssec_ok {
-                wire = outline.with_opt(self.key.dnssec_ok, right_echo);
+                let mended = regular(outline.with_opt(self.key.dnssec_ok, right_echo), parser);
+                let Some(mended) = mended else { return Verdict::Foreign };
+                wire = mended;
             }
         }
         Verdict::Reply(if has_failed { Response::Failure(wire) } else { Response::Answer(wire) })
@@ -122,14 +116,16 @@ impl Request<'_> {
 
     /// For a reply to this request whose records cannot all be found.
     #[cold]
-    fn salvage(&self, flags: Flags, mut wire: Vec<u8>) -> Verdict {
+    fn salvage(&self, flags: Flags, mut wire: Vec<u8>, parser: &mut Parser) -> Verdict {
         if is_error(flags.rcode()) {
             return Verdict::Reply(Response::Failure(self.with_question(flags, &wire)));
         }
         // An answer is whole without its additional records, whose count ends the header.
         wire[Header::LEN - 2..Header::LEN].fill(0);
-        Verdict::Damaged(match Outline::read(&wire).filter(|outline| !is_referral(outline)) {
-            Some(outline) => Response::Answer(wire[..outline.ends[1]].to_vec()),
+        let outline = Outline::read(&wire).filter(|outline| !is_referral(outline));
+        let answer = outline.and_then(|outline| regular(wire[..outline.ends[1]].to_vec(), parser));
+        Verdict::Damaged(match answer {
+            Some(answer) => Response::Answer(answer),
             None => {
                 let flags = flags.with(Flags::AD, false).with_rcode(rcode::SERVFAIL);
                 Response::Failure(self.with_question(flags, &[]))
@@ -148,6 +144,18 @@ impl Request<'_> {
     }
 }
 
+/// The message in a shape whose header and TTLs can change, unless that is too long. One that does
+/// not parse is relayed as it is, and no cache takes it. Mending its end can make it parse.
+#[inline]
+fn regular(mut wire: Vec<u8>, parser: &mut Parser) -> Option<Vec<u8>> {
+    match parser.parse_prefix(&wire) {
+        Ok(message) if message.is_regular() => wire.truncate(message.as_bytes().len()),
+        Ok(message) => return message.to_regular().ok(),
+        Err(_) => {}
+    }
+    Some(wire)
+}
+
 /// Other codes are answers, such as YXDOMAIN for a DNAME whose result is too long.
 fn is_error(code: u8) -> bool {
     matches!(code, rcode::FORMERR | rcode::SERVFAIL | rcode::NOTIMP | rcode::REFUSED)
@@ -158,4 +166,26 @@ fn is_referral(response: &Outline<'_>) -> bool {
     let has = |rtype| response.authorities().any(|record| record.rtype == rtype);
     let Header { flags, records: [answers, ..], .. } = response.header;
     flags.rcode() == rcode::NOERROR && answers == 0 && has(rtype::NS) && !has(rtype::SOA)
+}
+
+#[cfg(test)]
+mod tests {
+    use pith_protocol::dns::Name;
+
+    use super::*;
+
+    #[test]
+    fn a_mended_reply_has_no_name_that_its_header_spells() {
+        // The owner points at a zero in the flags, and the additional record is missing.
+        let header = [0, 7, 0x80, 0, 0, 1, 0, 1, 0, 0, 0, 1];
+        let answer = [0xC0, 3, 0, 1, 0, 1, 0, 0, 0, 60, 0, 4, 192, 0, 2, 1];
+        let wire = [&header[..], &[0, 0, 1, 0, 1], &answer].concat();
+        let request =
+            Request { key: Key::new(Name::ROOT, rtype::A), recurse: true, has_edns: true };
+        let mut parser = Parser::new();
+        let Verdict::Damaged(Response::Answer(mended)) = request.judge(7, wire, &mut parser) else {
+            panic!("the answer is whole");
+        };
+        assert!(parser.parse(&mended).unwrap().is_regular());
+    }
 }
