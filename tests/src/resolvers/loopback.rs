@@ -1,7 +1,9 @@
 //! Ports and queries on loopback.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use hickory_proto::op::Message;
@@ -11,10 +13,13 @@ use socket2::{Domain, Socket, Type};
 
 use crate::messages::name;
 
-/// A loopback address for a program that cannot choose its own port.
+/// A loopback address for a program that cannot choose its own port. None is given twice, since a
+/// test may rely on one staying closed.
 pub fn free_address() -> SocketAddr {
+    static GIVEN: Mutex<BTreeSet<u16>> = Mutex::new(BTreeSet::new());
     // Below the ports that the kernel hands out, so that no other socket takes it meanwhile.
     let mut addresses = std::iter::repeat_with(|| rand::random_range(10_000..32_000))
+        .filter(|&port| GIVEN.lock().unwrap().insert(port))
         .map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
     // The probe never listens: a child that another thread is starting may hold it a little longer.
     let probe = |address: SocketAddr| {

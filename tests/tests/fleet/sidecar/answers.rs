@@ -36,10 +36,11 @@ fn with_no_echo_an_answer_serves_only_its_subnet_unless_subnets_are_stripped() {
         [(&[][..], [(198, 24), (203, 24)], 2), (&["--strip-subnet"], [(0, 0), (0, 0)], 1)]
     {
         let (tier, upstream) = (Tier::new(1), tailoring());
-        for proxy in [0; 2].map(|_| tier.proxy(upstream.address, args)) {
+        // Both run to the end, since a sidecar replies before it stores.
+        for proxy in &[0; 2].map(|_| tier.proxy(upstream.address, args)) {
             for _ in 0..2 {
                 let got = ["198.51.100.0/24", "203.0.113.0/24"]
-                    .map(|from| ask_from(&proxy, "a.test", from));
+                    .map(|from| ask_from(proxy, "a.test", from));
                 assert_eq!(got, want.map(|(last, scope)| (format!("192.0.2.{last}"), scope)));
             }
         }
