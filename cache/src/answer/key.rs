@@ -29,6 +29,15 @@ pub struct AnswerKeys {
     stored_name: Box<Buffer>,
 }
 
+impl Prepared<'_> {
+    /// Beside the name in a hot reply, it makes the whole of a key that has no subnet. The first
+    /// byte is 0, which that of a Redis key's label never is.
+    #[inline]
+    pub(crate) fn label(&self) -> [u8; 16] {
+        KeyFields::of(self.key, &[]).to_number().to_be_bytes()
+    }
+}
+
 impl AnswerKeys {
     pub fn new(hasher: KeyHasher) -> Self {
         Self { hasher, symbols: Symbols::built_in(), stored_name: pack::buffer() }

@@ -20,6 +20,17 @@ pub struct PreparedRedisKey<'a> {
     pub(crate) ticket: Option<Ticket<'a>>,
 }
 
+impl PreparedRedisKey<'_> {
+    /// The whole key, for a hot reply. Only a key that is as long as a digest has one.
+    #[inline]
+    pub(crate) fn label(&self) -> Option<[u8; 1 + size_of::<Digest>()]> {
+        let digest: &Digest = self.key.bytes.try_into().ok()?;
+        let mut label = [self.key.tag; _];
+        label[1..].copy_from_slice(digest);
+        Some(label)
+    }
+}
+
 pub struct RedisKeys {
     hasher: KeyHasher,
     symbols: &'static Symbols,

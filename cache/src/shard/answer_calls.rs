@@ -1,5 +1,6 @@
 //! Lookups, stores and leases of DNS answers.
 
+use pith_protocol::dns::Header;
 use pith_protocol::{Advice, Generation, GetOptions, Key, LeaseId, Lookup, Refusal, Release};
 
 use super::{Answers, Restored, Shard};
@@ -7,7 +8,7 @@ use crate::answer::{NewAnswer, Prepared, is_refresh_due, outdates_stored_answer}
 use crate::leases::{Caller, Claim, LeaseKey};
 use crate::purges::WriteCheck;
 use crate::restore_filter::SHORT_LIVED;
-use crate::store::Meta;
+use crate::store::{HotReply, MAX_HITS, Meta};
 
 impl Shard {
     /// The fresh answer for a key: a whole response with id 0, the question spelled as in `key`, and
@@ -41,10 +42,15 @@ impl Shard {
         now: u32,
     ) -> Lookup<&[u8]> {
         let now = self.clock.advance(now);
-        match self.render_usual_hit(&mut key, options.want_lease, now) {
-            true => Lookup::hit(self.answers.renderer.response()),
-            false => self.any_lookup(key, options, caller, now),
+        if key.key.subnet.is_none() && !self.purges.are_pending() {
+            if let Some(reply) = self.find_hot_answer(&key, now) {
+                return Lookup::hit(self.store.hot_replies.bytes(&reply));
+            }
+            if self.render_usual_hit(&mut key, options.want_lease, now) {
+                return Lookup::hit(self.answers.renderer.response());
+            }
         }
+        self.any_lookup(key, options, caller, now)
     }
 
     /// Looks for a second copy of what another shard lacks. It accepts a stale answer, takes no lease,
@@ -139,19 +145,36 @@ impl Shard {
         self.leases.take_woken()
     }
 
-    /// Serves the usual case alone: no subnet, and a fresh answer in the first place to look.
+    /// Counts a hit if there is a hot reply, and spells its question as the key does.
+    #[inline]
+    fn find_hot_answer(&mut self, key: &Prepared<'_>, now: u32) -> Option<HotReply> {
+        let (replies, name) = (&mut self.store.hot_replies, key.key.question.name.as_bytes());
+        let reply = replies.find(key.probe.hash, &key.label(), now)?;
+        // No name starts with another, since each ends in the root label.
+        let spelled = replies.bytes(&reply)[Header::LEN..].get_mut(..name.len())?;
+        if spelled != name {
+            spelled.eq_ignore_ascii_case(name).then(|| spelled.copy_from_slice(name))?;
+        }
+        self.counts.native.hits += 1;
+        Some(reply)
+    }
+
+    /// Serves the usual case alone: a fresh answer in the first place to look.
     #[inline]
     fn render_usual_hit(&mut self, key: &mut Prepared<'_>, wants_lease: bool, now: u32) -> bool {
         let Some(place) = self.store.first(&mut key.probe) else { return false };
         let entry = self.store.entry(place);
-        let is_hit = key.key.subnet.is_none()
-            && entry.meta.deadline > now
-            && !(wants_lease && is_refresh_due(entry.meta, now))
-            && !self.purges.are_pending()
-            && self.answers.renderer.fresh_if_own(entry, key.key, now);
+        let (meta, renderer) = (entry.meta, &mut self.answers.renderer);
+        let is_hit = meta.deadline > now
+            && !(wants_lease && is_refresh_due(meta, now))
+            && renderer.fresh_if_own(entry, key.key, now);
         if is_hit {
-            self.store.count_hit(place, entry.meta.hits);
+            self.store.count_hit(place, meta.hits);
             self.counts.native.hits += 1;
+            if meta.hits == MAX_HITS && !is_refresh_due(meta, now) {
+                let (hash, reply) = (key.probe.hash, renderer.response());
+                self.store.hot_replies.offer(hash, &key.label(), reply, meta.deadline, now);
+            }
         }
         is_hit
     }

@@ -7,7 +7,7 @@ use crate::pack::EntryId;
 use crate::purges::WriteCheck;
 use crate::redis_entry::{self, PreparedRedisKey, RedisError, RedisKey};
 use crate::restore_filter::SHORT_LIVED;
-use crate::store::{Meta, Place};
+use crate::store::{MAX_HITS, Meta, NEVER, Place};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RedisHit<'a> {
@@ -26,10 +26,21 @@ impl Shard {
     }
 
     /// It counts as a stale hit if the value is past the expiry in Unbound's trailer.
+    #[inline]
     pub fn redis_get(&mut self, key: PreparedRedisKey<'_>, now: u32) -> Option<RedisHit<'_>> {
-        let (now, hash) = (self.clock.advance(now), || [key.probe.hash]);
+        let now = self.clock.advance(now);
         self.remove_purged_redis(&key, now);
-        let Some((place, entry)) = self.redis.keys.find(&self.store, &key) else {
+        let hot = key.label().and_then(|label| self.store.hot_replies.find(key.probe.hash, &label, now));
+        let Some(reply) = hot else { return self.unpack_redis_hit(&key, now) };
+        self.counts.redis.hits += 1;
+        let expires_at = Some(reply.gone_at).filter(|&second| second != NEVER);
+        Some(RedisHit { value: self.store.hot_replies.bytes(&reply), expires_at })
+    }
+
+    #[inline(never)]
+    fn unpack_redis_hit(&mut self, key: &PreparedRedisKey<'_>, now: u32) -> Option<RedisHit<'_>> {
+        let hash = || [key.probe.hash];
+        let Some((place, entry)) = self.redis.keys.find(&self.store, key) else {
             self.counts.redis.misses += 1;
             self.store.misses.count_absent(hash, now);
             return None;
@@ -45,6 +56,13 @@ impl Shard {
             false => self.counts.redis.stale_hits += 1,
         }
         self.redis.unpacker.unpack(entry);
+        if meta.hits == MAX_HITS
+            && times.stale_at > now
+            && let Some(label) = key.label()
+        {
+            let value = self.redis.unpacker.value();
+            self.store.hot_replies.offer(key.probe.hash, &label, value, times.gone_at, now);
+        }
         Some(self.redis_hit(place, meta))
     }
 

@@ -256,6 +256,10 @@ impl<C: Contents> Store<C> {
         let times = &mut self.log.segment_mut(pass.id).times;
         times.gone_at = times.gone_at.min(gone_at);
 
+        if pass.job == Job::Age {
+            // An entry that loses a hit must be looked up again to earn it back.
+            self.hot_replies.clear();
+        }
         let target = if pass.job == Job::Compact { queue } else { Queue::MAIN };
         for &(place, hash, fate) in &group[..len] {
             match fate {
@@ -297,6 +301,7 @@ impl<C: Contents> Store<C> {
         let moved = LogEntry { meta, cells, body: &self.reclaimer.moving };
         let new = self.log.append(queue, moved, times, now, &mut self.pool);
         self.index.update(hash, old, Some(new));
+        self.hot_replies.forget(hash);
     }
 }
 

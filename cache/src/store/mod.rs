@@ -5,6 +5,7 @@ mod entry;
 mod eviction;
 mod ghosts;
 mod holes;
+mod hot_replies;
 mod index;
 mod log;
 mod miss_causes;
@@ -16,10 +17,12 @@ mod table;
 
 use std::ops::Range;
 
-use self::entry::{LogEntry, MAX_HITS};
-pub use self::entry::{Meta, NEVER};
+use self::entry::LogEntry;
+pub use self::entry::{MAX_HITS, Meta, NEVER};
 use self::eviction::Reclaimer;
 use self::ghosts::Ghosts;
+use self::hot_replies::HotReplies;
+pub use self::hot_replies::HotReply;
 use self::index::Index;
 use self::log::Log;
 pub use self::log::Place;
@@ -89,6 +92,7 @@ pub struct Store<C> {
     log: Log,
     shared: SharedPieces,
     pub ghosts: Ghosts,
+    pub hot_replies: HotReplies,
     pub misses: MissClassifier,
     pool: Pool,
     reclaimer: Reclaimer,
@@ -112,10 +116,12 @@ impl Probe {
 
 impl<C: Contents> Store<C> {
     pub fn new(budget: usize, hasher: KeyHasher, contents: C) -> Self {
+        let hot_replies = HotReplies::new(budget);
+        let usable = budget - hot_replies.max_bytes();
         let sample_bytes = (budget / 256).clamp(64 << 10, 512 << 10);
         let recent_bytes = (budget / 256).max(32 << 10);
-        let pages = (budget - budget / 48 - sample_bytes - recent_bytes) / PAGE;
-        let ghost_bytes = budget - sample_bytes - recent_bytes - pages * PAGE;
+        let pages = (usable - budget / 48 - sample_bytes - recent_bytes) / PAGE;
+        let ghost_bytes = usable - sample_bytes - recent_bytes - pages * PAGE;
         let shared_pages = pages.saturating_sub(ESSENTIAL_PAGES) * SHARED_PERCENT / 100;
         let mut pool = Pool::new(pages);
         Self {
@@ -125,6 +131,7 @@ impl<C: Contents> Store<C> {
             // Ghosts take their memory only once entries are evicted, which a restore seldom does.
             shared: SharedPieces::new(hasher, shared_pages, recent_bytes, ghost_bytes / 2),
             ghosts: Ghosts::new(ghost_bytes),
+            hot_replies,
             misses: MissClassifier::new(sample_bytes),
             pool,
             reclaimer: Reclaimer::default(),
@@ -159,11 +166,19 @@ impl<C: Contents> Store<C> {
     #[inline]
     pub fn prefetch_bucket(&self, probe: Probe) {
         self.index.prefetch(probe.hash);
+        self.hot_replies.prefetch_slot(probe.hash);
     }
 
-    /// Starts loading the start of the first entry that may have the hash.
+    /// Starts loading the hash's hot reply, or else the start of the first entry that may have it.
     #[inline(always)]
     pub fn prefetch_entry(&self, probe: &mut Probe) {
+        if !self.hot_replies.prefetch_reply(probe.hash) {
+            self.ask_index(probe);
+        }
+    }
+
+    #[inline(always)]
+    fn ask_index(&self, probe: &mut Probe) {
         probe.first = self.index.find(probe.hash, Some);
         probe.version = self.index.version(probe.hash);
         match probe.first {
@@ -181,7 +196,9 @@ impl<C: Contents> Store<C> {
 
     /// Starts loading the rest of an entry whose start has had time to arrive.
     pub fn prefetch_rest(&self, probe: &mut Probe) {
-        if let Some(place) = self.first(probe) {
+        if probe.first.is_some()
+            && let Some(place) = self.first(probe)
+        {
             let LogEntry { cells, body, .. } = self.log.entry(place);
             cells.into_iter().flatten().for_each(|id| self.shared.cells.prefetch(id));
             let mut at = 128;
@@ -266,12 +283,13 @@ impl<C: Contents> Store<C> {
         self.contents.count(body, -1);
         self.shared.release(cells, &mut self.pool);
         self.index.update(hash, place, None);
+        self.hot_replies.forget(hash);
     }
 
     #[inline(never)]
     fn probe_again(&self, hash: u64) -> Probe {
         let mut probe = Probe::new(hash);
-        self.prefetch_entry(&mut probe);
+        self.ask_index(&mut probe);
         probe
     }
 

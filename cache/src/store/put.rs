@@ -24,6 +24,7 @@ impl<C: Contents> Store<C> {
     ) {
         assert!((1..=MAX_BODY).contains(&body.bytes.len()));
         self.make_room(body.bytes.len(), now);
+        self.hot_replies.forget(probe.hash);
         let times = self.contents.times(body.bytes, meta);
         let mut queue = Queue::probation(times.stale_at.saturating_sub(now));
         let mut old = None;
