@@ -7,7 +7,7 @@ use std::ops::Deref;
 use arrayvec::ArrayVec;
 use pith_cache::Shard;
 
-use super::Shards;
+use super::{ShardGuard, Shards};
 
 /// The most items in a batch: one for each bit of [`Done`].
 pub const BATCH: usize = u64::BITS as usize;
@@ -44,8 +44,9 @@ impl<T> Batch<T> {
 
     /// Runs the items that are not `done`, and returns whether none is left.
     ///
-    /// `run` gets the shard of the first item that is left, and all of that shard's items. It
-    /// returns how many of them it has run, from the first on. Returning 0 cuts the batch short.
+    /// `run` gets a shard and all of its items that are left, and returns how many of them it has
+    /// run, from the first on. The shard is the first item's, unless another core has that one.
+    /// Returning 0 for the first item's shard cuts the batch short.
     #[inline]
     pub fn run(
         &self,
@@ -53,7 +54,10 @@ impl<T> Batch<T> {
         done: &mut Done,
         mut run: impl FnMut(&mut Shard, &[&Queued<T>]) -> usize,
     ) -> bool {
-        while let Some(first) = self.0.get(done.0.trailing_ones() as usize) {
+        let mut may_skip_ahead = true;
+        while let Some(next) = self.0.get(done.0.trailing_ones() as usize) {
+            let free = may_skip_ahead.then(|| self.first_with_free_shard(shards, *done)).flatten();
+            let (first, mut shard) = free.unwrap_or_else(|| (next, shards.lock(next.shard())));
             let (mut group, mut members) = (ArrayVec::<_, BATCH>::new(), 0);
             for queued in &self.0[first.position()..] {
                 let bit = 1 << queued.position;
@@ -62,14 +66,34 @@ impl<T> Batch<T> {
                     members |= bit;
                 }
             }
-            let count = run(&mut shards.lock(first.shard()), &group);
-            if count == 0 {
+            let count = run(&mut shard, &group);
+            if count == 0 && first.position == next.position {
                 return false;
             }
+            may_skip_ahead &= count > 0;
             let before_the_rest = group.get(count).map_or(!0, |next| (1 << next.position) - 1);
             done.0 |= members & before_the_rest;
         }
         true
+    }
+
+    /// Tries each shard once, for its first item that is left.
+    #[inline]
+    fn first_with_free_shard<'s>(
+        &self,
+        shards: &'s Shards,
+        done: Done,
+    ) -> Option<(&Queued<T>, ShardGuard<'s>)> {
+        let mut busy = ArrayVec::<_, BATCH>::new();
+        for queued in self.0.iter().filter(|queued| done.0 >> queued.position & 1 == 0) {
+            if !busy.contains(&queued.shard) {
+                match shards.try_lock(queued.shard()) {
+                    Some(shard) => return Some((queued, shard)),
+                    None => busy.push(queued.shard),
+                }
+            }
+        }
+        None
     }
 }
 

@@ -52,13 +52,19 @@ impl Shards {
     /// Borrows a shard. Hold it for one batch or slice, and never across an await.
     #[inline]
     pub fn lock(&self, index: usize) -> ShardGuard<'_> {
-        let shard = &self.shards[index];
-        let spun =
-            (0..SPINS).find_map(|_| shard.try_lock().inspect_err(|_| std::hint::spin_loop()).ok());
-        ShardGuard {
-            shard: spun.unwrap_or_else(|| shard.lock().expect("a shard is not used after a panic")),
-            mailboxes: &self.mailboxes,
+        for _ in 0..SPINS {
+            if let Some(guard) = self.try_lock(index) {
+                return guard;
+            }
+            std::hint::spin_loop();
         }
+        let shard = self.shards[index].lock().expect("a shard is not used after a panic");
+        ShardGuard { shard, mailboxes: &self.mailboxes }
+    }
+
+    #[inline]
+    fn try_lock(&self, index: usize) -> Option<ShardGuard<'_>> {
+        Some(ShardGuard { shard: self.shards[index].try_lock().ok()?, mailboxes: &self.mailboxes })
     }
 
     /// Borrows each shard in turn. Let go of one before taking the next.
