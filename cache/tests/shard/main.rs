@@ -3,6 +3,7 @@
 mod batches;
 mod corpus;
 mod eviction;
+mod hot_replies;
 mod leases;
 mod miss_causes;
 mod model;
