@@ -1,6 +1,8 @@
 //! The rules of caching: whether a response may be stored, for how long, and for whom.
 
-use pith_protocol::dns::{Flags, Header, Message, Record, Section, Signature, rcode, rtype};
+use pith_protocol::dns::{
+    Flags, Header, Message, Question, Record, Section, Signature, rcode, rtype,
+};
 use pith_protocol::{Key, Refusal};
 
 use super::alias_chain::AliasChain;
@@ -8,6 +10,9 @@ use super::audience::Audience;
 
 /// RFC 2308, section 5, advises one to three hours.
 const MAX_NEGATIVE_TTL: u32 = 3600;
+
+/// A question of this class is answered by records of any (RFC 1035, section 3.2.5).
+const CLASS_ANY: u16 = 255;
 
 pub struct Admission {
     /// The smallest TTL, once clamped.
@@ -46,7 +51,7 @@ pub fn admit(
     mut max_ttl: u32,
     as_of: u32,
 ) -> Result<Admission, Refusal> {
-    let (flags, qtype) = (message.header().flags, key.question.qtype);
+    let (flags, Question { qtype, qclass, .. }) = (message.header().flags, key.question);
     refuse_if(message.question() != key.question, Refusal::WrongQuestion)?;
     refuse_if(matches!(qtype, rtype::IXFR | rtype::AXFR), Refusal::ZoneTransfer)?;
     refuse_if(matches!(qtype, rtype::OPT | rtype::TKEY | rtype::TSIG), Refusal::NotAnAnswer)?;
@@ -60,6 +65,7 @@ pub fn admit(
         match (record.section, record.rtype) {
             (_, rtype::TSIG) => return Err(Refusal::Signed),
             (Section::Answer, rtype) => {
+                refuse_if(record.class != qclass && qclass != CLASS_ANY, Refusal::WrongQuestion)?;
                 // MAILB, MAILA and ANY are answered by other types.
                 is_answered |= rtype == qtype || (253..=rtype::ANY).contains(&qtype);
                 chain.add(message, record);

@@ -1,6 +1,6 @@
 //! Every type, size and kind of name comes back as it went in.
 
-use pith_cache::protocol::dns::{MAX_MESSAGE, Name, Section, option, rtype};
+use pith_cache::protocol::dns::{MAX_MESSAGE, Name, Question, Section, option, rtype};
 use pith_cache::protocol::{Key, Refusal};
 use rand::RngExt;
 
@@ -123,6 +123,8 @@ fn a_message_is_stored_if_its_hit_fits_in_65535_bytes() {
 #[test]
 fn thousands_of_records_that_pack_badly_round_trip() {
     let key = Key::new(Name::ROOT, OPAQUE);
+    // Only a question of class ANY has answers of many classes.
+    let key = Key { question: Question { qclass: 255, ..key.question }, ..key };
     let record =
         |at: u16| raw_record(b"\0", OPAQUE + at % 2, 0x4000 + at, DAY - u32::from(at), b"");
     let records: Vec<_> = (0..5956).map(record).collect();

@@ -324,3 +324,9 @@ fn every_answer_record_lies_on_the_chain_from_the_question() {
         assert_eq!(shard().put(&www(), &response.wire(), NOW), want, "{records:?}");
     }
 }
+
+#[test]
+fn an_answer_record_of_another_class_is_refused() {
+    let wire = raw_message(www(), [1, 0, 0], &[raw_record(b"\xC0\x0C", OPAQUE, 3, 300, b"x")]);
+    assert_eq!(shard().put(&www(), &wire, NOW), Err(Refusal::WrongQuestion));
+}

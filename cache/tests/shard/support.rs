@@ -144,7 +144,8 @@ impl<'a> Response<'a> {
         let mut wire = Vec::new();
         let mut builder = Builder::new(&mut wire, 0, self.flags, self.key.question);
         for (section, owner, rtype, ttl, data) in &self.records {
-            builder.record(*section, *owner, *rtype, *ttl, data);
+            let kind = (*rtype, self.key.question.qclass);
+            builder.record_in_class(*section, *owner, kind, *ttl, data);
         }
         if self.key.dnssec_ok || !self.options.is_empty() {
             builder.edns(&Edns::new(self.key.dnssec_ok, &self.options));

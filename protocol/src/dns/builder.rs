@@ -69,7 +69,8 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
-    fn record_in_class(
+    /// As [`record`](Self::record), with a type and a class.
+    pub fn record_in_class(
         &mut self,
         section: Section,
         owner: Name<'_>,
