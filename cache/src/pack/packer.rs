@@ -146,7 +146,8 @@ impl Packer {
     #[inline]
     pub fn redeem(&self, ticket: Option<Ticket<'_>>, input: &[u8]) -> Option<EntryId> {
         ticket
-            .filter(|ticket| ticket.round == self.round && ticket.input == input)
+            .filter(|ticket| ticket.round == self.round)
+            .filter(|ticket| std::ptr::eq(ticket.input, input) || ticket.input == input)
             .map(|ticket| ticket.entry)
     }
 

@@ -54,15 +54,15 @@ impl Shard {
         request_of: impl Fn(&'a T) -> (&'a Key<'a>, Option<&'a [u8]>),
         visit: impl FnMut(&mut Self, &'a T, Prepared<'a>),
     ) {
-        let prepare = |shard: &mut Self, item| {
-            let (key, response) = request_of(item);
-            let prepared = shard.prepare(key);
+        let prepare = |shard: &Self, item| shard.prepare(request_of(item).0);
+        let pack = |shard: &mut Self, item, prepared: &mut Prepared<'a>| {
             let Self { answers, packer, parser, clock, .. } = shard;
-            let pack =
-                |response| answers.encoder.pack_ahead(packer, parser, key, response, clock.0);
-            Prepared { ticket: response.and_then(pack), ..prepared }
+            if let (key, Some(response)) = request_of(item) {
+                prepared.ticket =
+                    answers.encoder.pack_ahead(packer, parser, key, response, clock.0);
+            }
         };
-        self.in_batches(items, prepare, |key| &mut key.probe, visit);
+        self.in_batches(items, prepare, pack, |key| &mut key.probe, visit);
     }
 
     /// As [`for_each_prepared`](Self::for_each_prepared), for Redis keys and the values that
@@ -74,22 +74,22 @@ impl Shard {
         request_of: impl Fn(&'a T) -> (&'a RedisKey<'a>, Option<&'a [u8]>),
         visit: impl FnMut(&mut Self, &'a T, PreparedRedisKey<'a>),
     ) {
-        let prepare = |shard: &mut Self, item| {
-            let (key, value) = request_of(item);
-            let mut key = shard.prepare_redis(key);
+        let prepare = |shard: &Self, item| shard.prepare_redis(request_of(item).0);
+        let pack = |shard: &mut Self, item, key: &mut PreparedRedisKey<'a>| {
             let Self { redis, packer, parser, .. } = shard;
-            key.ticket =
-                value.and_then(|value| redis.encoder.pack_ahead(packer, parser, &key, value));
-            key
+            if let (_, Some(value)) = request_of(item) {
+                key.ticket = redis.encoder.pack_ahead(packer, parser, key, value);
+            }
         };
-        self.in_batches(items, prepare, |key| &mut key.probe, visit);
+        self.in_batches(items, prepare, pack, |key| &mut key.probe, visit);
     }
 
     #[inline]
     fn in_batches<'a, T, K: Copy>(
         &mut self,
         items: &'a [T],
-        prepare: impl Fn(&mut Self, &'a T) -> K,
+        prepare: impl Fn(&Self, &'a T) -> K,
+        pack_ahead: impl Fn(&mut Self, &'a T, &mut K),
         probe_of: impl Fn(&mut K) -> &mut Probe,
         mut visit: impl FnMut(&mut Self, &'a T, K),
     ) {
@@ -98,6 +98,7 @@ impl Shard {
             let mut keys = ArrayVec::<_, BATCH>::new();
             for item in batch {
                 keys.push(prepare(self, item));
+                pack_ahead(self, item, keys.last_mut().expect("it was just pushed"));
             }
             keys.iter_mut().for_each(|key| self.store.prefetch_entry(probe_of(key)));
             self.packer.finish();

@@ -30,7 +30,8 @@ impl Shard {
     pub fn redis_get(&mut self, key: PreparedRedisKey<'_>, now: u32) -> Option<RedisHit<'_>> {
         let now = self.clock.advance(now);
         self.remove_purged_redis(&key, now);
-        let hot = key.label().and_then(|label| self.store.hot_replies.find(key.probe.hash, &label, now));
+        let hot =
+            key.label().and_then(|label| self.store.hot_replies.find(key.probe.hash, &label, now));
         let Some(reply) = hot else { return self.unpack_redis_hit(&key, now) };
         self.counts.redis.hits += 1;
         let expires_at = Some(reply.gone_at).filter(|&second| second != NEVER);

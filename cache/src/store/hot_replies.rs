@@ -118,7 +118,9 @@ impl HotReplies {
     #[inline]
     pub(super) fn prefetch_reply(&self, hash: u64) -> bool {
         let start = self.record_at(hash);
-        start.inspect(|start| [0, 64, 128].iter().for_each(|at| prefetch(&self.records, start + at)));
+        start.inspect(|start| {
+            [0, 64, 128].iter().for_each(|at| prefetch(&self.records, start + at))
+        });
         start.is_some()
     }
 
@@ -145,7 +147,8 @@ impl HotReplies {
             return;
         }
         slot.unit = (self.used / UNIT) as u16;
-        for part in [&(reply.len() as u16).to_le_bytes(), &gone_at.to_le_bytes()[..], label, reply] {
+        for part in [&(reply.len() as u16).to_le_bytes(), &gone_at.to_le_bytes()[..], label, reply]
+        {
             self.records[self.used..][..part.len()].copy_from_slice(part);
             self.used += part.len();
         }
