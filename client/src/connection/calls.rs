@@ -72,7 +72,13 @@ impl Calls {
 
     /// Queues a request whose reply nobody waits for. Returns whether there was room.
     pub fn send(&self, request: &Request<'_>) -> bool {
-        self.lock().queue(request, Owed::Reply, Caller::Gone(None)).is_ok()
+        self.send_if(request, || true)
+    }
+
+    /// As [`send`](Self::send), if `is_wanted`. No other request is queued between the two.
+    pub fn send_if(&self, request: &Request<'_>, is_wanted: impl FnOnce() -> bool) -> bool {
+        let mut table = self.lock();
+        is_wanted() && table.queue(request, Owed::Reply, Caller::Gone(None)).is_ok()
     }
 
     pub fn suspect(&self, error: Error) {

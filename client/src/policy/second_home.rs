@@ -60,8 +60,8 @@ impl Router {
         // The time left was counted in whole seconds, so it may be up to one too long.
         let as_of = home.session.clock.seconds_at(reading.time).saturating_sub(1);
         let request = subject.store(&bytes, held.seconds_left, generation, as_of);
+        let is_latest = || !self.tier.writes.has_any_since(subject.route(), reading.time);
         !self.tier.purges.cover_after(reading.applied, &held.bytes)
-            && !self.tier.writes.has_any_since(subject.route(), reading.time)
-            && home.open_connection(subject.route()).send(&request)
+            && home.open_connection(subject.route()).send_if(&request, is_latest)
     }
 }
