@@ -226,7 +226,10 @@ fn parse_namespace(text: &str) -> Result<u32, Invalid> {
 }
 
 fn parse_dnstap(text: &str) -> anyhow::Result<Socket> {
-    let hint = |error| anyhow!("{error}. A file's path needs a /, as in ./queries.dnstap");
+    let hint = |error| match text.trim().ends_with(".sock") {
+        true => anyhow!("{error}"),
+        false => anyhow!("{error}. A file's path needs a /, as in ./queries.dnstap"),
+    };
     parse::socket(DNSTAP_PORT)(text).map_err(hint)
 }
 

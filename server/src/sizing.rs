@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow, bail};
 use bytesize::ByteSize;
-use pith_cache::Config;
+use pith_cache::{Config, ConfigError};
 use pith_daemon::process::{self, Cpus};
 
 use crate::control::{sampler_bytes, snapshot};
@@ -62,7 +62,11 @@ impl Sizing {
         let seconds = |time: Duration| time.as_secs().try_into().unwrap_or(u32::MAX);
         let (max_ttl, stale_for) = (seconds(options.max_ttl), seconds(options.stale_for));
         let shard = Config { max_ttl, stale_for, ..Config::new((memory - bytes) / shards) };
-        shard.check().context("check --memory, --max-ttl and --stale-for")?;
+        shard.check().map_err(|error| match error {
+            ConfigError::Memory { .. } => anyhow!("--memory needs more --shards: {error}"),
+            ConfigError::MaxTtl { .. } => anyhow!("--max-ttl is out of range: {error}"),
+            ConfigError::StaleFor { .. } => anyhow!("--stale-for is too long: {error}"),
+        })?;
 
         let has_own_cpus =
             cpus.as_ref().is_some_and(|cpus| shards <= cpus.len()) && !process::has_cpu_quota();

@@ -12,7 +12,7 @@ pub async fn ping(client: &Client, output: Output) -> anyhow::Result<()> {
     let describe = |time: &Duration| {
         (format!("answered in {time:.0?}"), json!({ "round_trip_micros": time.as_micros() as u64 }))
     };
-    report(client, &client.ping().await, no_summary(), describe, output, "no answer from")
+    report(client, &client.ping().await, no_summary(), describe, output, "the ping failed at")
 }
 
 pub async fn snapshot(client: &Client, output: Output) -> anyhow::Result<()> {

@@ -73,9 +73,7 @@ pub async fn run(
     let found =
         client.lookup(&key, GetOptions { allow_stale: asked.stale, want_lease: false }).await?;
     let Some(wire) = found.answer else {
-        eprintln!(
-            "pith: miss for {name} {rtype}; an expired answer needs --stale, one fetched with DO, CD or a subnet needs --dnssec, --cd or --subnet; `pith list --name` shows every entry for a name, Redis entries too"
-        );
+        eprintln!("pith: miss for {name} {rtype}; {}", hint_for_miss(asked));
         output.print("", json!({ "hit": false }))?;
         return Ok(ExitCode::FAILURE);
     };
@@ -84,6 +82,17 @@ pub async fn run(
     let text = format!("{dig}{}", if found.stale { ";; STALE" } else { "" });
     output.print(&text, json!({ "hit": true, "stale": found.stale, "text": dig, "hex": hex }))?;
     Ok(ExitCode::SUCCESS)
+}
+
+fn hint_for_miss(asked: &Question) -> String {
+    let typed = asked.name.as_ref().map(ToString::to_string).unwrap_or_default();
+    if let Ok(address) = typed.trim_end_matches('.').parse::<IpAddr>() {
+        return format!("for an address's PTR record, use `pith get -x {address}`");
+    }
+    format!(
+        "{}an answer that was fetched with DO, CD or a subnet needs --dnssec, --cd or --subnet; `pith list --name` shows every entry for a name, Redis entries too",
+        if asked.stale { "" } else { "an expired answer needs --stale; " }
+    )
 }
 
 fn reverse_name(address: IpAddr) -> anyhow::Result<NameBuf> {

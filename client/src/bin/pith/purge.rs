@@ -15,7 +15,8 @@ use crate::zone_list::{self, Typed};
 #[derive(Args)]
 #[group(required = true, multiple = false)]
 pub struct Target {
-    /// Entries whose question, record owner or alias target is one of these names
+    /// Entries that have one of these names as their question, as an alias target, or as the owner
+    /// of any record. For a zone's own name, that includes its negative answers
     #[arg(long, num_args = 1.., value_parser = Typed::parse)]
     name: Vec<Typed>,
 

@@ -55,7 +55,7 @@ impl Phase {
             )
         });
         let refused = self.refused.iter().map(move |(reason, &puts)| {
-            format!("{name}: {} answers were refused as {reason}.", count(puts))
+            format!("{name}: the server refused {} of the puts as {reason}.", count(puts))
         });
         bound.into_iter().chain(late).chain(refused)
     }
