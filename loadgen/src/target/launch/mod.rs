@@ -6,7 +6,7 @@ mod peers;
 mod pith;
 mod slabs;
 
-use std::net::{SocketAddr, TcpListener};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
@@ -14,10 +14,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use pith_server::allocator::Allocator;
+use socket2::{Domain, Socket, Type};
 
 pub use self::fronts::{FrontSetup, Layout};
 pub(super) use self::pith::Joiner;
-use super::{ANY_PORT, Protocol, Server, Target};
+use super::{Protocol, Server, Target};
 use crate::dialect::Form;
 use crate::process::{self, Process, Scratch};
 use crate::traffic::Answers;
@@ -147,6 +148,21 @@ fn installed(target: Target) -> Result<Command> {
     Ok(Command::new(path))
 }
 
+/// Its port is below those that the kernel hands out, so that no other socket takes it meanwhile.
 fn free_address() -> Result<SocketAddr> {
-    Ok(TcpListener::bind(ANY_PORT)?.local_addr()?)
+    let ports = std::iter::repeat_with(|| rand::random_range(10_000..32_000)).take(1000);
+    ports
+        .map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)))
+        .find(|address| is_free(*address, Type::STREAM) && is_free(*address, Type::DGRAM))
+        .context("no port on loopback is free")
+}
+
+/// It only binds. A child that another thread is starting may hold the socket a little longer, and
+/// one that listened would then keep the server out.
+fn is_free(address: SocketAddr, kind: Type) -> bool {
+    let bind = |socket: Socket| {
+        socket.set_reuse_address(kind == Type::STREAM)?;
+        socket.bind(&address.into())
+    };
+    Socket::new(Domain::IPV4, kind, None).and_then(bind).is_ok()
 }

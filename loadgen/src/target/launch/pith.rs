@@ -101,8 +101,10 @@ pub(super) fn start_floor(server: &mut Server, answers: &Answers, place: &Place)
 pub(super) fn sidecar(tier: SocketAddr) -> Result<Command> {
     let mut command = this_program("proxy")?;
     // The allocator that the installed program has.
-    command.env(Allocator::VARIABLE, Allocator::System.to_string());
+    command.env(Allocator::VARIABLE, Allocator::Mimalloc.to_string());
     command.args(["--threads", "1", "--server", &tier.to_string()]);
+    // A pause of the machine must not make it go round its node, and so do less work.
+    command.args(["--deadline", "1s"]);
     Ok(command)
 }
 
