@@ -7,4 +7,4 @@ pub mod raw;
 pub mod resolvers;
 
 pub use build::{binary, resident_limit};
-pub use program::{Daemon, Finished, allow_open_files, corpus, run, wait_until};
+pub use program::{Daemon, Finished, allow_open_files, corpus, run, soak_seconds, wait_until};

@@ -24,6 +24,14 @@ pub fn corpus(name: &str) -> PathBuf {
         .join(name)
 }
 
+/// How long a soak runs: `PITH_SOAK_SECONDS`, or 15.
+pub fn soak_seconds() -> u64 {
+    let seconds = env::var("PITH_SOAK_SECONDS")
+        .map_or(15, |text| text.parse().expect("PITH_SOAK_SECONDS is a whole number of seconds"));
+    assert!(seconds >= 15, "PITH_SOAK_SECONDS must be at least 15, for everything to happen");
+    seconds
+}
+
 /// Polls until `is_done`, and panics if that takes too long.
 pub fn wait_until(what: &str, mut is_done: impl FnMut() -> bool) {
     let started = Instant::now();

@@ -6,6 +6,7 @@ mod front;
 mod leases;
 mod nodes;
 mod sidecar;
+mod soak;
 mod stale;
 mod tier;
 mod upstream;

@@ -13,11 +13,11 @@ mod resp;
 mod tenant;
 
 use std::path::Path;
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{env, thread};
 
 use pith_tests::raw::figures;
-use pith_tests::{Daemon, allow_open_files, resident_limit, wait_until};
+use pith_tests::{Daemon, allow_open_files, resident_limit, soak_seconds, wait_until};
 use rustix::process::Signal;
 
 use crate::nuisance::Nuisance;
@@ -37,9 +37,7 @@ const WARM_UP: Duration = Duration::from_secs(4);
 
 #[test]
 fn answers_stay_right_and_memory_stays_flat() {
-    let seconds = env::var("PITH_SOAK_SECONDS")
-        .map_or(15, |text| text.parse().expect("PITH_SOAK_SECONDS is a whole number of seconds"));
-    assert!(seconds >= 15, "PITH_SOAK_SECONDS must be at least 15, for everything to happen");
+    let seconds = soak_seconds();
     allow_open_files(MAX_CONNECTIONS + 100);
     let directory = tempfile::tempdir().unwrap();
     let mut node = start(directory.path(), seconds);
