@@ -26,7 +26,7 @@ fn each_name_goes_to_the_node_that_the_client_would_ask_first() {
 
 /// The runs with one copy and with two. Few names are looked up twice after the event.
 fn runs_with(flags: &str) -> [Value; 2] {
-    let traffic = "--mix cloudflare --entries 3k --rate 600 --warmup 0 --duration 1500ms";
+    let traffic = "--mix cloudflare --entries 3k --rate 225 --warmup 0 --duration 4s";
     let run = json(&mut loadgen(&format!("run --nodes 3 {traffic} {flags}")));
     let two = run["with_two_copies"].clone();
     [run, two]

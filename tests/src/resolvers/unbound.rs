@@ -69,6 +69,7 @@ impl Unbound {
                 local-zone: \"test.\" nodefault
                 trust-anchor-file: \"anchors\"
                 trust-anchor-signaling: no
+                discard-timeout: 0
                 {lines}\n",
             stubs = stubs.concat(),
             control = path.join("control"),

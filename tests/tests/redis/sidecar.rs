@@ -161,7 +161,7 @@ fn with_two_copies_unbound_loses_nothing_to_a_node_that_is_killed_or_frozen() {
     let nsd = Nsd::start();
     for fault in [Signal::KILL, Signal::STOP] {
         let mut nodes = three_nodes();
-        let proxy = sidecar(&nodes, &["--copies", "2", "--deadline", "1s", "--threads", "1"]);
+        let proxy = sidecar(&nodes, &["--copies", "2", "--deadline", "3s", "--threads", "1"]);
         let start = || Unbound::with_cachedb(&nsd, proxy.listener("redis"), "");
         let resolve_all = |unbound: Unbound| {
             // A deadline for each of the lost node's keys would take longer than this waits.

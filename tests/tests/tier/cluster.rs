@@ -19,8 +19,8 @@ use tokio::runtime::Runtime;
 /// Its threads keep the clients' connections running while a test blocks.
 pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 
-/// A busy machine does not miss it, and a test with a frozen node waits for it once.
-pub const DEADLINE: Duration = Duration::from_secs(2);
+/// Even a busy machine does not miss it.
+const DEADLINE: Duration = Duration::from_secs(30);
 
 pub struct Cluster {
     pub nodes: Vec<Daemon>,

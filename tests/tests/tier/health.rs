@@ -54,6 +54,8 @@ fn threads_share_the_connections_that_a_full_node_has_room_for() {
     let _sidecars: Vec<Vec<Client>> = (0..2)
         .map(|_| {
             let (client, _in_runtime) = (connect(&servers, |_| {}), RUNTIME.enter());
+            // The other sidecar's refused connections each hold a place for a moment.
+            wait_until("it is let in", || client.nodes()[0].1);
             let threads: Vec<_> = (0..16).map(|_| client.fork()).collect();
             resolved += threads.iter().map(|fork| pass(fork, &names, 1).resolved).sum::<u32>();
             threads

@@ -1,5 +1,7 @@
 //! How many of 3,000 warm names go to the resolver when nodes die, move and join.
 
+use std::time::Duration;
+
 use pith_client::{Client, Error};
 use pith_protocol::dns::{NameBuf, rtype};
 use pith_protocol::{Key, RedisKey, Value};
@@ -54,7 +56,10 @@ fn with_one_copy_a_dead_node_costs_its_share_once() {
 
 #[test]
 fn with_two_copies_a_frozen_node_costs_nothing() {
-    let (cluster, client, names) = warm(2);
+    let (cluster, _, names) = warm(2);
+    let client = connect(&cluster.servers(), |config| {
+        (config.copies, config.deadline) = (2, Duration::from_secs(3));
+    });
     cluster.freeze(0);
     assert_eq!(pass(&client, &names, 1).resolved, 0);
 }

@@ -60,6 +60,7 @@ fn a_purge_a_delete_and_a_put_in_the_tier_all_reach_it() {
     upstream.change(|key| answer(key, 300, &[192, 0, 2, 3]));
     assert!(RUNTIME.block_on(client.delete(&key)).unwrap());
     wait_for(3);
+    tier.wait_for_puts(3);
     RUNTIME.block_on(client.put(&key, &answer(&key, 900, &[192, 0, 2, 4]))).unwrap();
     wait_for(4);
 }

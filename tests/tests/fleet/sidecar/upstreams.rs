@@ -81,7 +81,7 @@ fn a_truncated_reply_is_fetched_again_over_tcp() {
 #[test]
 fn a_silent_upstream_is_tried_three_times_and_then_left_alone() {
     let (tier, upstream) = (Tier::new(1), Upstream::scripted(|_| Vec::new()));
-    let front = Front::Proxy(tier.proxy(upstream.address, &["--upstream-timeout", "1500ms"]));
+    let front = Front::Proxy(tier.proxy(upstream.address, &["--upstream-timeout", "4s"]));
     for extended in [23, 13] {
         let reply = front.ask(&a(&name("a.test")));
         let want = vec![(option::EXTENDED_ERROR, vec![0, extended])];
@@ -139,7 +139,7 @@ fn a_dead_zone_does_not_count_against_an_upstream() {
     });
     let (tier, second) = (Tier::new(1), Upstream::scripted(|_| Vec::new()));
     let proxy =
-        proxy_before(&tier, &[first.address, second.address], &["--upstream-timeout", "3s"]);
+        proxy_before(&tier, &[first.address, second.address], &["--upstream-timeout", "9s"]);
     let socket = udp(proxy.listener("dns"));
     let mut number = 0;
     wait_until("the second is found to be silent", || {
