@@ -1,4 +1,4 @@
-//! Moves bytes between a socket and a session: one read, one batch and one write for each turn.
+//! Moves bytes between a socket and a session: usually one read and one write for each turn.
 //!
 //! The buffers belong to the core. A connection keeps bytes of its own only when a request is
 //! unfinished or the socket is full, and it reads nothing more until its replies have been taken.
@@ -23,6 +23,11 @@ use crate::shards::ConnectionId;
 
 /// Enough to learn a request's length. See [`Connection::cautious_read_size`].
 const SMALLEST_READ: usize = 256;
+
+/// A write costs far more than a read. So a turn whose replies are this short, as those to a few
+/// large puts are, reads again before it writes, up to this many times in all.
+const FEW_REPLY_BYTES: usize = 1024;
+const MAX_READS: usize = 4;
 
 /// Serves a connection on this core until it closes.
 pub fn spawn<S: Session + 'static>(
@@ -92,6 +97,12 @@ enum Input {
     },
 }
 
+impl Input {
+    fn fills_the_buffer(&self) -> bool {
+        matches!(self, Self::InBuffer { new: READ_SIZE })
+    }
+}
+
 impl<S: Session> Connection<S> {
     fn poll_and_charge(&mut self, link: &Rc<Link>, cx: &mut Context<'_>) -> Poll<io::Result<Turn>> {
         if link.is_shed.get() {
@@ -137,15 +148,48 @@ impl<S: Session> Connection<S> {
                 }
                 Next::Read { .. } => ready!(self.poll_read(cx))?,
             };
-            has_more = matches!(input, Input::InBuffer { new: READ_SIZE });
-            self.serve(input, held, cx)?;
-            has_more |= matches!(self.next, Next::Continue);
+            has_more = self.serve_and_send(input, held, cx)? || matches!(self.next, Next::Continue);
         }
     }
 
-    /// Gives the session its input, and sends what it can of the replies.
+    /// Gives the session its input, and sends what it can of the replies. Returns whether the last
+    /// read filled the buffer, so that more input is likely to be waiting.
     #[inline]
-    fn serve(&mut self, input: Input, held: &mut Held, cx: &mut Context<'_>) -> io::Result<()> {
+    fn serve_and_send(
+        &mut self,
+        input: Input,
+        held: &mut Held,
+        cx: &mut Context<'_>,
+    ) -> io::Result<bool> {
+        self.worker.buffers.borrow_mut().output.clear();
+        let (mut is_full, mut reads) = (input.fills_the_buffer(), 1);
+        self.serve(input, held);
+        // An error shows again at the next read, once the replies have gone.
+        while is_full
+            && reads < MAX_READS
+            && self.has_few_replies(held)
+            && let Poll::Ready(Ok(more)) = self.poll_read(cx)
+        {
+            (is_full, reads) = (more.fills_the_buffer(), reads + 1);
+            self.serve(more, held);
+        }
+        let output = &self.worker.buffers.borrow().output;
+        let sent = write_some(&mut self.stream, cx, output)?;
+        held.output.extend_from_slice(&output[sent..]);
+        Ok(is_full)
+    }
+
+    /// Whether the replies so far are too few to be worth a write, and another small request is next.
+    #[inline]
+    fn has_few_replies(&self, held: &Held) -> bool {
+        let is_small = |expected_len: usize| expected_len.max(held.input.len()) <= LARGE;
+        self.worker.buffers.borrow().output.len() < FEW_REPLY_BYTES
+            && matches!(self.next, Next::Read { expected_len } if is_small(expected_len))
+    }
+
+    /// Gives the session its input, and adds the replies to the core's buffer.
+    #[inline]
+    fn serve(&mut self, input: Input, held: &mut Held) {
         let Worker { node, index, buffers, busy_poll, .. } = &*self.worker;
         let Buffers { input: buffer, output } = &mut *buffers.borrow_mut();
         let bytes = match input {
@@ -156,12 +200,9 @@ impl<S: Session> Connection<S> {
                 &buffer[start..LARGE + new]
             }
         };
-        output.clear();
         let started = node.shards.clock.now();
         let served = self.session.serve(bytes, output, started);
         let ended = node.shards.clock.now();
-        let sent = write_some(&mut self.stream, cx, output)?;
-        held.output.extend_from_slice(&output[sent..]);
         node.threads.latency(*index).record(ended - started, served.requests as u64);
         busy_poll.note_turn(started, ended);
 
@@ -175,7 +216,6 @@ impl<S: Session> Connection<S> {
             Input::Held => {}
         }
         self.next = served.next;
-        Ok(())
     }
 
     /// Joins the queue for room before yielding, so that the next connections read cautiously.
