@@ -55,23 +55,23 @@ impl<T> Batch<T> {
         mut run: impl FnMut(&mut Shard, &[&Queued<T>]) -> usize,
     ) -> bool {
         let mut may_skip_ahead = true;
-        while let Some(next) = self.0.get(done.0.trailing_ones() as usize) {
+        while let Some(oldest) = self.0.get(done.0.trailing_ones() as usize) {
             let free = may_skip_ahead.then(|| self.first_with_free_shard(shards, *done)).flatten();
-            let (first, mut shard) = free.unwrap_or_else(|| (next, shards.lock(next.shard())));
+            let (chosen, mut shard) = free.unwrap_or_else(|| (oldest, shards.lock(oldest.shard())));
             let (mut group, mut members) = (ArrayVec::<_, BATCH>::new(), 0);
-            for queued in &self.0[first.position()..] {
+            for queued in &self.0[chosen.position()..] {
                 let bit = 1 << queued.position;
-                if queued.shard == first.shard && done.0 & bit == 0 {
+                if queued.shard == chosen.shard && done.0 & bit == 0 {
                     group.push(queued);
                     members |= bit;
                 }
             }
             let count = run(&mut shard, &group);
-            if count == 0 && first.position == next.position {
+            if count == 0 && chosen.position == oldest.position {
                 return false;
             }
             may_skip_ahead &= count > 0;
-            let before_the_rest = group.get(count).map_or(!0, |next| (1 << next.position) - 1);
+            let before_the_rest = group.get(count).map_or(!0, |unrun| (1 << unrun.position) - 1);
             done.0 |= members & before_the_rest;
         }
         true
@@ -125,10 +125,14 @@ mod tests {
 
     use super::*;
 
+    fn three_shards() -> Shards {
+        let shard = |_| Shard::new(Config::new(Config::MIN_MEMORY)).unwrap();
+        Shards::new((0..3).map(shard).collect(), crate::shards::Clock::start())
+    }
+
     #[test]
     fn each_item_runs_once_and_in_its_shard_s_order_however_often_the_batch_is_cut_short() {
-        let shard = |_| Shard::new(Config::new(Config::MIN_MEMORY)).unwrap();
-        let shards = Shards::new((0..3).map(shard).collect(), crate::shards::Clock::start());
+        let shards = three_shards();
         let mut batch = Batch::new();
         (0..BATCH).for_each(|number| batch.push(number * number % 7 % 3, number));
         for allowance in [1, 5, BATCH] {
@@ -146,6 +150,24 @@ mod tests {
             ran.sort_by_key(|&(shard, _)| shard);
             assert!(ran.len() == BATCH && ran.is_sorted_by(|a, b| a < b), "{ran:?}");
             assert!(allowance < BATCH || locks == 3);
+        }
+    }
+
+    #[test]
+    fn a_free_shard_s_items_run_before_a_busy_one_s_if_they_can() {
+        let shards = three_shards();
+        let mut batch = Batch::new();
+        [0, 1, 0, 2].into_iter().for_each(|shard| batch.push(shard, ()));
+        for (can_run_early, want) in [(true, [1, 0, 2, 3]), (false, [0, 2, 1, 3])] {
+            let (mut busy, mut ran) = (Some(shards.lock(0)), Vec::new());
+            assert!(batch.run(&shards, &mut Done::default(), |_, group| {
+                if busy.take().is_some() && !can_run_early {
+                    return 0;
+                }
+                ran.extend(group.iter().map(|queued| queued.position()));
+                group.len()
+            }));
+            assert_eq!(ran, want);
         }
     }
 }
