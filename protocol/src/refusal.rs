@@ -21,7 +21,7 @@ pub enum Refusal {
     Referral,
     #[error("it is a negative answer without an SOA record")]
     MissingSoa,
-    #[error("its question differs from the key")]
+    #[error("its question differs from the key, or an answer record does not belong to it")]
     WrongQuestion,
     #[error("it echoes a subnet other than the key's")]
     WrongSubnet,

@@ -30,10 +30,10 @@ pub struct AnswerKeys {
 }
 
 impl Prepared<'_> {
-    /// Beside the name in a hot reply, it makes the whole of a key that has no subnet. The first
-    /// byte is 0, which that of a Redis key's label never is.
+    /// The key without its name or subnet, as a hot reply keeps it. Its first byte is 0, so it
+    /// never matches a Redis key.
     #[inline]
-    pub(crate) fn label(&self) -> [u8; 16] {
+    pub(crate) fn hot_key(&self) -> [u8; 16] {
         KeyFields::of(self.key, &[]).to_number().to_be_bytes()
     }
 }

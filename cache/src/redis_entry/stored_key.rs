@@ -21,13 +21,13 @@ pub struct PreparedRedisKey<'a> {
 }
 
 impl PreparedRedisKey<'_> {
-    /// The whole key, for a hot reply. Only a key that is as long as a digest has one.
+    /// The whole key, as a hot reply keeps it. Only one that is as long as a digest fits.
     #[inline]
-    pub(crate) fn label(&self) -> Option<[u8; 1 + size_of::<Digest>()]> {
+    pub(crate) fn hot_key(&self) -> Option<[u8; 1 + size_of::<Digest>()]> {
         let digest: &Digest = self.key.bytes.try_into().ok()?;
-        let mut label = [self.key.tag; _];
-        label[1..].copy_from_slice(digest);
-        Some(label)
+        let mut bytes = [self.key.tag; _];
+        bytes[1..].copy_from_slice(digest);
+        Some(bytes)
     }
 }
 

@@ -149,17 +149,21 @@ impl Shard {
     #[inline]
     fn find_hot_answer(&mut self, key: &Prepared<'_>, now: u32) -> Option<HotReply> {
         let (replies, name) = (&mut self.store.hot_replies, key.key.question.name.as_bytes());
-        let reply = replies.find(key.probe.hash, &key.label(), now)?;
+        let reply = replies.find(key.probe.hash, &key.hot_key(), now)?;
         // No name starts with another, since each ends in the root label.
         let spelled = replies.bytes(&reply)[Header::LEN..].get_mut(..name.len())?;
         if spelled != name {
-            spelled.eq_ignore_ascii_case(name).then(|| spelled.copy_from_slice(name))?;
+            if !spelled.eq_ignore_ascii_case(name) {
+                return None;
+            }
+            spelled.copy_from_slice(name);
         }
         self.counts.native.hits += 1;
         Some(reply)
     }
 
-    /// Serves the usual case alone: a fresh answer in the first place to look.
+    /// Serves the usual case alone: a fresh answer in the first place to look. The key must have
+    /// no subnet, and no purge may be pending.
     #[inline]
     fn render_usual_hit(&mut self, key: &mut Prepared<'_>, wants_lease: bool, now: u32) -> bool {
         let Some(place) = self.store.first(&mut key.probe) else { return false };
@@ -173,7 +177,7 @@ impl Shard {
             self.counts.native.hits += 1;
             if meta.hits == MAX_HITS && !is_refresh_due(meta, now) {
                 let (hash, reply) = (key.probe.hash, renderer.response());
-                self.store.hot_replies.offer(hash, &key.label(), reply, meta.deadline, now);
+                self.store.hot_replies.offer(hash, &key.hot_key(), reply, None, now);
             }
         }
         is_hit

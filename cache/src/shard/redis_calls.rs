@@ -7,7 +7,7 @@ use crate::pack::EntryId;
 use crate::purges::WriteCheck;
 use crate::redis_entry::{self, PreparedRedisKey, RedisError, RedisKey};
 use crate::restore_filter::SHORT_LIVED;
-use crate::store::{MAX_HITS, Meta, NEVER, Place};
+use crate::store::{MAX_HITS, Meta, Place};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RedisHit<'a> {
@@ -30,12 +30,12 @@ impl Shard {
     pub fn redis_get(&mut self, key: PreparedRedisKey<'_>, now: u32) -> Option<RedisHit<'_>> {
         let now = self.clock.advance(now);
         self.remove_purged_redis(&key, now);
-        let hot =
-            key.label().and_then(|label| self.store.hot_replies.find(key.probe.hash, &label, now));
+        let hot = key
+            .hot_key()
+            .and_then(|hot_key| self.store.hot_replies.find(key.probe.hash, &hot_key, now));
         let Some(reply) = hot else { return self.unpack_redis_hit(&key, now) };
         self.counts.redis.hits += 1;
-        let expires_at = Some(reply.gone_at).filter(|&second| second != NEVER);
-        Some(RedisHit { value: self.store.hot_replies.bytes(&reply), expires_at })
+        Some(RedisHit { value: self.store.hot_replies.bytes(&reply), expires_at: reply.expires_at })
     }
 
     #[inline(never)]
@@ -59,10 +59,10 @@ impl Shard {
         self.redis.unpacker.unpack(entry);
         if meta.hits == MAX_HITS
             && times.stale_at > now
-            && let Some(label) = key.label()
+            && let Some(hot_key) = key.hot_key()
         {
-            let value = self.redis.unpacker.value();
-            self.store.hot_replies.offer(key.probe.hash, &label, value, times.gone_at, now);
+            let (value, expires_at) = (self.redis.unpacker.value(), redis_entry::expiry_of(meta));
+            self.store.hot_replies.offer(key.probe.hash, &hot_key, value, expires_at, now);
         }
         Some(self.redis_hit(place, meta))
     }

@@ -5,7 +5,7 @@
 //! so names that are asked once cannot push anything out of it.
 
 use super::segment::{PROBATION_QUEUES, Queue, Waste};
-use super::{Contents, Entry, LogEntry, Meta, NEVER, Place, Store};
+use super::{Contents, Entry, LogEntry, MAX_HITS, Meta, NEVER, Place, Store};
 
 /// A page for the entry being stored, one for the index, and two for entries that move.
 const RESERVE: usize = 4;
@@ -242,6 +242,11 @@ impl<C: Contents> Store<C> {
             let mut hash = 0;
             if let Fate::Stays { .. } = fate {
                 gone_at = gone_at.min(times.gone_at);
+                // Hot replies count no hits, so one would keep its entry from earning this one back.
+                if pass.job == Job::Age && entry.meta.hits == MAX_HITS {
+                    let entry = Entry::new(entry, &self.shared.cells);
+                    self.hot_replies.forget(self.contents.hash(entry));
+                }
             } else {
                 hash = self.contents.hash(Entry::new(entry, &self.shared.cells));
                 self.index.prefetch(hash);
@@ -256,10 +261,6 @@ impl<C: Contents> Store<C> {
         let times = &mut self.log.segment_mut(pass.id).times;
         times.gone_at = times.gone_at.min(gone_at);
 
-        if pass.job == Job::Age {
-            // An entry that loses a hit must be looked up again to earn it back.
-            self.hot_replies.clear();
-        }
         let target = if pass.job == Job::Compact { queue } else { Queue::MAIN };
         for &(place, hash, fate) in &group[..len] {
             match fate {

@@ -6,12 +6,12 @@
 //! keys costs only one look at the table.
 //!
 //! ```text
-//! +------------+-------------+-------+-------+---------+
-//! | length u16 | gone_at u32 | label | reply | padding |   to a multiple of 32 bytes
-//! +------------+-------------+-------+-------+---------+
+//! +------------+-----------------+-----+-------+---------+
+//! | length u16 | expiry u32 or 0 | key | reply | padding |   to a multiple of 32 bytes
+//! +------------+-----------------+-----+-------+---------+
 //! ```
 //!
-//! The label is the caller's. It tells keys with the same hash apart.
+//! The key's bytes are the caller's. They tell keys with the same hash apart.
 
 use std::ops::Range;
 
@@ -25,8 +25,8 @@ const UNIT: usize = 32;
 const BYTES_PER_SLOT: usize = 64;
 /// A longer reply is mostly data that unpacking only copies.
 const MAX_REPLY: usize = 512;
-const MAX_LABEL: usize = 64;
-const MAX_RECORD: usize = HEADER + MAX_LABEL + MAX_REPLY;
+const MAX_KEY: usize = 64;
+const MAX_RECORD: usize = HEADER + MAX_KEY + MAX_REPLY;
 
 /// The replies get this share of the budget, up to the size of a core's cache.
 const BUDGET_SHARE: usize = 128;
@@ -55,7 +55,8 @@ struct Slot {
 /// A reply that was found. It is good until the store next changes.
 pub struct HotReply {
     bytes: Range<usize>,
-    pub gone_at: u32,
+    /// As it was offered.
+    pub expires_at: Option<u32>,
 }
 
 impl HotReplies {
@@ -74,12 +75,13 @@ impl HotReplies {
     }
 
     #[inline]
-    pub fn find<const N: usize>(&self, hash: u64, label: &[u8; N], now: u32) -> Option<HotReply> {
+    pub fn find<const N: usize>(&self, hash: u64, key: &[u8; N], now: u32) -> Option<HotReply> {
         let start = self.record_at(hash).filter(|_| self.second == Some(now))?;
-        let (&[a, b, gone_at @ ..], rest) = self.records[start..].split_first_chunk::<HEADER>()?;
+        let (&[a, b, expiry @ ..], rest) = self.records[start..].split_first_chunk::<HEADER>()?;
         let (reply, len) = (start + HEADER + N, usize::from(u16::from_le_bytes([a, b])));
-        (rest.first_chunk() == Some(label))
-            .then(|| HotReply { bytes: reply..reply + len, gone_at: u32::from_le_bytes(gone_at) })
+        let expires_at = Some(u32::from_le_bytes(expiry)).filter(|&second| second != 0);
+        (rest.first_chunk() == Some(key))
+            .then_some(HotReply { bytes: reply..reply + len, expires_at })
     }
 
     #[inline]
@@ -92,18 +94,18 @@ impl HotReplies {
     pub fn offer<const N: usize>(
         &mut self,
         hash: u64,
-        label: &[u8; N],
+        key: &[u8; N],
         reply: &[u8],
-        gone_at: u32,
+        expires_at: Option<u32>,
         now: u32,
     ) {
-        const { assert!(N <= MAX_LABEL) };
+        const { assert!(N <= MAX_KEY) };
         if self.second != Some(now) {
             self.clear();
             self.second = Some(now);
         }
         if self.used + MAX_RECORD <= self.records.len() && reply.len() <= MAX_REPLY {
-            self.note_or_keep(hash, label, reply, gone_at);
+            self.note_or_keep(hash, key, reply, expires_at.unwrap_or(0));
         }
     }
 
@@ -124,7 +126,7 @@ impl HotReplies {
         start.is_some()
     }
 
-    /// Must be called when an entry with this hash is stored, moved or removed.
+    /// Must be called when an entry with this hash is stored, moved or removed, or loses a hit.
     #[inline]
     pub(super) fn forget(&mut self, hash: u64) {
         if self.record_at(hash).is_some() {
@@ -133,7 +135,7 @@ impl HotReplies {
     }
 
     #[cold]
-    pub(super) fn clear(&mut self) {
+    fn clear(&mut self) {
         if self.second.take().is_some() {
             self.slots.fill(Slot::zeroed());
             self.used = UNIT;
@@ -141,14 +143,13 @@ impl HotReplies {
     }
 
     #[inline(never)]
-    fn note_or_keep(&mut self, hash: u64, label: &[u8], reply: &[u8], gone_at: u32) {
+    fn note_or_keep(&mut self, hash: u64, key: &[u8], reply: &[u8], expiry: u32) {
         let (slot, tag) = (&mut self.slots[self.index(hash)], tag_of(hash));
         if slot.unit != 0 || std::mem::replace(&mut slot.tag, tag) != tag {
             return;
         }
         slot.unit = (self.used / UNIT) as u16;
-        for part in [&(reply.len() as u16).to_le_bytes(), &gone_at.to_le_bytes()[..], label, reply]
-        {
+        for part in [&(reply.len() as u16).to_le_bytes(), &expiry.to_le_bytes()[..], key, reply] {
             self.records[self.used..][..part.len()].copy_from_slice(part);
             self.used += part.len();
         }

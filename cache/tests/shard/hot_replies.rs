@@ -118,3 +118,20 @@ fn more_popular_keys_than_there_is_room_for_all_get_their_own_answers() {
         assert_eq!(answer(&mut shard, key, NOW), Some(response.wire()));
     }
 }
+
+#[test]
+fn a_popular_entry_keeps_earning_its_place_while_the_shard_turns_over() {
+    // With every other entry asked once, segments are aged where they stand. With half, they move.
+    for asked_one_in in [1, 2] {
+        let (mut shard, other) = (shard(), key("other.test"));
+        let wire = Response::plain(other, 300).wire();
+        Response::plain(www(), 300).store(&mut shard, NOW);
+        for namespace in 0..1_000_000 {
+            let other = Key { namespace, ..other };
+            shard.put(&other, &wire, NOW).unwrap();
+            assert!(namespace % asked_one_in != 0 || shard.get(&other, NOW).is_some());
+            assert!(shard.get(&www(), NOW).is_some(), "it is gone after {namespace} puts");
+        }
+        assert!(shard.statistics().evictions > 5 * shard.len() as u64);
+    }
+}
