@@ -1,5 +1,7 @@
 //! Stores and deletes that wait for the first home's reply.
 
+use std::time::Duration;
+
 use futures_util::future::join;
 use pith_protocol::{Generation, Key, Refusal, Reply, Request};
 use tokio::time::Instant;
@@ -10,6 +12,10 @@ use crate::connection::Call;
 use crate::error::Error;
 use crate::policy::{Answered, Asked, Fetched, SecondHome, Subject, check_size};
 use crate::tier::Session;
+
+/// Until the nodes have a delete, another thread may still read the entry. So nothing that is read
+/// within this time after a delete is copied between its homes.
+const DELETE_DELAY: Duration = Duration::from_secs(1);
 
 impl Client {
     /// Stores a response under the key that it was fetched for.
@@ -50,7 +56,7 @@ impl Client {
 
     pub(super) async fn delete_at_both(&self, subject: Subject<'_>) -> Result<bool, Error> {
         let (route, request) = (subject.route(), subject.delete());
-        self.tier().writes.note(route, Instant::now());
+        self.tier().writes.note(route, Instant::now() + DELETE_DELAY);
         let [first, second] = self
             .router
             .routes()

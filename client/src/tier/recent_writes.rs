@@ -20,9 +20,10 @@ impl RecentWrites {
         Self { started_at: Instant::now(), written_at: (0..SLOTS).map(|_| 0.into()).collect() }
     }
 
+    /// What was read up to `time` will not be copied.
     #[inline]
-    pub fn note(&self, route: Route, now: Instant) {
-        self.written_at[route.0 as usize % SLOTS].store(self.stamp(now), SeqCst);
+    pub fn note(&self, route: Route, time: Instant) {
+        self.written_at[route.0 as usize % SLOTS].fetch_max(self.stamp(time), SeqCst);
     }
 
     pub fn has_any_since(&self, route: Route, time: Instant) -> bool {
