@@ -20,7 +20,7 @@ use pith_protocol::Counters;
 pub use control::{ABSENT_ZONE, Control, Status};
 pub use event::Event;
 pub use kind::Target;
-pub use launch::{FrontSetup, Layout, Setup};
+pub use launch::{FrontSetup, Layout, Setup, free_address};
 pub use measure::Measured;
 pub use timeline::{Moment, Timeline};
 pub use upstream::Upstream;

@@ -1,33 +1,17 @@
 //! Ports and queries on loopback.
 
-use std::collections::BTreeSet;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
-use std::sync::Mutex;
 use std::time::Duration;
 
 use hickory_proto::op::Message;
 use pith_protocol::Key;
 use pith_protocol::dns::{Builder, Edns, Flags, MAX_MESSAGE};
-use socket2::{Domain, Socket, Type};
 
 use crate::messages::name;
 
-/// A loopback address for a program that cannot choose its own port. None is given twice, since a
-/// test may rely on one staying closed.
 pub fn free_address() -> SocketAddr {
-    static GIVEN: Mutex<BTreeSet<u16>> = Mutex::new(BTreeSet::new());
-    // Below the ports that the kernel hands out, so that no other socket takes it meanwhile.
-    let mut addresses = std::iter::repeat_with(|| rand::random_range(10_000..32_000))
-        .filter(|&port| GIVEN.lock().unwrap().insert(port))
-        .map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
-    // The probe never listens: a child that another thread is starting may hold it a little longer.
-    let probe = |address: SocketAddr| {
-        let socket = Socket::new(Domain::IPV4, Type::STREAM, None)?;
-        socket.set_reuse_address(true)?;
-        socket.bind(&address.into())
-    };
-    addresses.find(|&address| probe(address).is_ok()).unwrap()
+    pith_loadgen::target::free_address().unwrap()
 }
 
 /// Asks over UDP, with recursion desired and DO set.

@@ -6,10 +6,11 @@ mod peers;
 mod pith;
 mod slabs;
 
+use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::process::{Command, Stdio};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -148,10 +149,13 @@ fn installed(target: Target) -> Result<Command> {
     Ok(Command::new(path))
 }
 
-/// Its port is below those that the kernel hands out, so that no other socket takes it meanwhile.
-fn free_address() -> Result<SocketAddr> {
-    let ports = std::iter::repeat_with(|| rand::random_range(10_000..32_000)).take(1000);
-    ports
+/// A loopback address for a program that cannot choose its own port. None is given twice.
+pub fn free_address() -> Result<SocketAddr> {
+    static GIVEN: Mutex<BTreeSet<u16>> = Mutex::new(BTreeSet::new());
+    // Below the ports that the kernel hands out, so that no other socket takes it meanwhile.
+    std::iter::repeat_with(|| rand::random_range(10_000..32_000))
+        .take(1000)
+        .filter(|&port| GIVEN.lock().is_ok_and(|mut given| given.insert(port)))
         .map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)))
         .find(|address| is_free(*address, Type::STREAM) && is_free(*address, Type::DGRAM))
         .context("no port on loopback is free")
