@@ -157,12 +157,19 @@ impl Requests {
                 });
                 rest = &tail[question.wire_len()..];
             }
-            for shard in (0..SHARDS).map(|step| (home + step) % SHARDS) {
-                if !batches[shard].is_empty() {
+            // As in `pithd`, a thread takes whichever shard is free, and spins while none is.
+            let mut turns = (home..).map(|step| step % SHARDS);
+            while batches.iter().any(|batch| !batch.is_empty())
+                && let Some(shard) = turns.next()
+            {
+                if !batches[shard].is_empty()
+                    && let Ok(mut locked) = shards[shard].0.try_lock()
+                {
                     let found = |hit: Option<&[u8]>| hits += usize::from(black_box(hit).is_some());
-                    shards[shard].lock().get_many(&batches[shard], ASKED_AT, found);
+                    locked.get_many(&batches[shard], ASKED_AT, found);
                     batches[shard].clear();
                 }
+                std::hint::spin_loop();
             }
         }
         hits
