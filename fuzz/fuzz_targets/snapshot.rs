@@ -50,6 +50,10 @@ fn check_payload(payload: &[u8], place: usize, bits: u8) {
         bits => file[place] ^= bits,
     }
     let Some((left, is_damaged)) = read(&file) else { return };
+    // The one change that harms nothing, since both versions are read alike.
+    if !is_damaged && file.starts_with(b"pithsnap\0\0\0\x01") {
+        return assert_eq!(left, blocks);
+    }
     assert!(is_damaged, "damage went unreported");
     assert!(left.iter().all(|block| blocks.contains(block)), "damage changed a block");
     // Every block depends on the header, which has the file's marker.
@@ -132,7 +136,8 @@ fn encode(id: u64, removal: &Removal) -> Vec<u8> {
 
 fn inputs() -> Vec<Vec<u8>> {
     let input = |kind, bytes: &[u8]| [&[kind, 0, 100, 1], bytes].concat();
-    let mut inputs = Vec::new();
+    // The first turns the version into 1.
+    let mut inputs = vec![vec![PAYLOAD, 0, 11, 3]];
     for message in seeds::responses().iter().take(24) {
         let file = write(&[
             StoredEntry::Answer { namespace: 1, message, as_of: NOW - 1, hits: 3 },
