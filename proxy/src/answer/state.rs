@@ -7,7 +7,7 @@ use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use pith_client::Client;
 use tokio::runtime::Handle;
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::{Notify, Semaphore, oneshot};
 
 use super::failing_zones::FailingZones;
 use super::failures::Failures;
@@ -48,6 +48,8 @@ pub struct Worker {
     pub counts: Counts,
     /// Whether datagrams to one peer may pass through the kernel as one packet.
     pub may_merge: bool,
+    /// The one turn for which TCP connections with much work queue.
+    pub tcp_turn: Semaphore,
     pub(super) sockets: Sockets,
     pub(super) popularity: Mutex<Popularity>,
     pub(super) has_report: Notify,
@@ -101,6 +103,7 @@ impl Worker {
             runtime: Handle::current(),
             counts: Counts::default(),
             may_merge,
+            tcp_turn: Semaphore::new(1),
             sockets: Sockets::new(may_merge),
             popularity: Popularity::new().into(),
             has_report: Notify::new(),

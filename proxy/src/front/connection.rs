@@ -33,6 +33,8 @@ const MAX_QUERY: usize = 4096;
 const MAX_WAITING: usize = 256;
 /// Replies are written once there are this many bytes of them. The kernel holds about as many unsent.
 const WRITE_SIZE: usize = 16 << 10;
+/// About thirty queries.
+const MANY_QUERY_BYTES: usize = 1024;
 /// For all the replies that peers have not taken. Past it, a peer that falls behind is dropped.
 const MAX_UNSENT: usize = 32 << 20;
 
@@ -123,9 +125,14 @@ impl Connection<'_> {
 
     async fn converse(&mut self, mut stop: Stop) -> io::Result<()> {
         let (mut is_open, mut closing_at, mut active_at) = (true, None, Instant::now());
+        let mut last_write_len = 0;
         loop {
+            if last_write_len >= WRITE_SIZE || self.has_much_work() {
+                self.wait_for_a_turn().await;
+            }
             is_open &= self.make_replies();
-            if !self.replies.framed.is_empty() {
+            last_write_len = self.replies.framed.len();
+            if last_write_len > 0 {
                 self.write_replies().await?;
                 active_at = Instant::now();
                 continue;
@@ -147,6 +154,18 @@ impl Connection<'_> {
                 }
             }
         }
+    }
+
+    fn has_much_work(&self) -> bool {
+        self.input.len() >= MANY_QUERY_BYTES
+            || self.delivered.front().is_some_and(|next| response_len(next) >= WRITE_SIZE)
+    }
+
+    /// Lets the thread's other work run between any two busy connections. If each of them only
+    /// yielded, a thousand would still come before the next query over UDP.
+    async fn wait_for_a_turn(&self) {
+        let _turn = self.worker.tcp_turn.acquire().await;
+        yield_now().await;
     }
 
     /// Makes replies until there are enough to write. Returns false if a query is too long.
@@ -190,7 +209,6 @@ impl Connection<'_> {
         self.replies.clear();
         if len >= WRITE_SIZE {
             self.replies.framed.shrink_to(WRITE_SIZE);
-            yield_now().await;
         }
         Ok(())
     }
@@ -199,9 +217,7 @@ impl Connection<'_> {
     async fn write_rest(&mut self, sent: usize) -> io::Result<()> {
         let reserve =
             |len: usize| self.backlogs.bytes.try_acquire_many(len as u32).map_err(io::Error::other);
-        let len_of =
-            |delivery: &Delivery| delivery.response.as_ref().map_or(0, |bytes| bytes.len());
-        let delivered_len: usize = self.delivered.iter().map(len_of).sum();
+        let delivered_len: usize = self.delivered.iter().map(response_len).sum();
         let mut held = reserve(self.replies.framed.len() + delivered_len)?;
         let writing = self.socket.write_all(&self.replies.framed[sent..]);
         let (is_crowded, is_late) = (self.backlogs.is_crowded.notified(), sleep(PATIENCE));
@@ -211,7 +227,7 @@ impl Connection<'_> {
                 biased;
                 written = &mut writing => return written,
                 Some(delivery) = self.deliveries.recv() => {
-                    held.merge(reserve(len_of(&delivery))?);
+                    held.merge(reserve(response_len(&delivery))?);
                     self.delivered.push_back(delivery);
                 }
                 () = &mut is_crowded => return Err(ErrorKind::QuotaExceeded.into()),
@@ -219,6 +235,10 @@ impl Connection<'_> {
             }
         }
     }
+}
+
+fn response_len(delivery: &Delivery) -> usize {
+    delivery.response.as_ref().map_or(0, |bytes| bytes.len())
 }
 
 async fn read_more(socket: &mut TcpStream, input: &mut Vec<u8>) -> io::Result<usize> {
