@@ -147,6 +147,7 @@ impl Packer {
     pub fn redeem(&self, ticket: Option<Ticket<'_>>, input: &[u8]) -> Option<EntryId> {
         ticket
             .filter(|ticket| ticket.round == self.round)
+            // Comparing the addresses only saves comparing a large response with itself.
             .filter(|ticket| std::ptr::eq(ticket.input, input) || ticket.input == input)
             .map(|ticket| ticket.entry)
     }

@@ -242,7 +242,7 @@ impl<C: Contents> Store<C> {
             let mut hash = 0;
             if let Fate::Stays { .. } = fate {
                 gone_at = gone_at.min(times.gone_at);
-                // Hot replies count no hits, so one would keep its entry from earning this one back.
+                // The entry loses a hit here. It earns none back while its hot reply is served.
                 if pass.job == Job::Age && entry.meta.hits == MAX_HITS {
                     let entry = Entry::new(entry, &self.shared.cells);
                     self.hot_replies.forget(self.contents.hash(entry));

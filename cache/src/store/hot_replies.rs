@@ -55,7 +55,7 @@ struct Slot {
 /// A reply that was found. It is good until the store next changes.
 pub struct HotReply {
     bytes: Range<usize>,
-    /// As it was offered.
+    /// When a Redis entry expires, if it does.
     pub expires_at: Option<u32>,
 }
 

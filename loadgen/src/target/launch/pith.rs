@@ -103,7 +103,7 @@ pub(super) fn sidecar(tier: SocketAddr) -> Result<Command> {
     // The allocator that the installed program has.
     command.env(Allocator::VARIABLE, Allocator::Mimalloc.to_string());
     command.args(["--threads", "1", "--server", &tier.to_string()]);
-    // A pause of the machine must not make it go round its node, and so do less work.
+    // After a pause of the machine it would otherwise answer without its node, which is less work.
     command.args(["--deadline", "1s"]);
     Ok(command)
 }
