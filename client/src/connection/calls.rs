@@ -153,7 +153,7 @@ impl Call<'_> {
     }
 
     /// The same call, once its reply has been taken.
-    pub fn detach(mut self) -> Call<'static> {
+    pub fn detach(&mut self) -> Call<'static> {
         let (calls, slot) = (Arc::clone(&self.calls), self.slot.take());
         Call { calls, asked_at: self.asked_at, slot, arrived: None, lease_key: None }
     }

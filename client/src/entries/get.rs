@@ -9,8 +9,9 @@ use pith_protocol::{Advice, Generation, GetOptions, Key, Lookup, Release, Reply,
 use super::batch::in_window;
 use super::lease::{Found, Grant, Lease, Next, Waiting};
 use crate::client::Client;
+use crate::connection::Received;
 use crate::error::Error;
-use crate::policy::{Answered, Asked, Held, OtherHome, SecondHome, Subject};
+use crate::policy::{Asked, Held, OtherHome, SecondHome, Subject};
 use crate::routes::Incarnation;
 
 impl Client {
@@ -22,13 +23,15 @@ impl Client {
     /// [`get`](Self::get) for each key, in order.
     pub async fn get_many(&self, keys: &[Key<'_>]) -> Vec<Result<Option<Bytes>, Error>> {
         let options = GetOptions::default();
-        let finish = |key, asked| async move { Ok(self.found(key, options, asked).await?.answer) };
+        let finish = |key, asked: Result<_, Error>| async move {
+            Ok(self.found(key, options, &mut asked?).await?.answer)
+        };
         in_window(keys, |key| (self.ask_get(key, options), 0), finish).await
     }
 
     /// A get that can return a stale answer, and take part in leases.
     pub async fn lookup(&self, key: &Key<'_>, options: GetOptions) -> Result<Found, Error> {
-        self.found(key, options, self.ask_get(key, options)).await
+        self.found(key, options, &mut self.ask_get(key, options)?).await
     }
 
     /// [`lookup`](Self::lookup) for each key, in order.
@@ -37,7 +40,9 @@ impl Client {
         keys: &[Key<'_>],
         options: GetOptions,
     ) -> Vec<Result<Found, Error>> {
-        let finish = |key, asked| self.found(key, options, asked);
+        let finish = |key, asked: Result<_, Error>| async move {
+            self.found(key, options, &mut asked?).await
+        };
         in_window(keys, |key| (self.ask_get(key, options), 0), finish).await
     }
 
@@ -52,14 +57,13 @@ impl Client {
         &self,
         key: &'k Key<'k>,
         options: GetOptions,
-        asked: Result<Asked<'k>, Error>,
+        asked: &mut Asked<'k>,
     ) -> Result<Found, Error> {
         let request = |_: &_| Request::Get { key: *key, options };
         let lease_key = options.want_lease.then_some(key);
-        let answered = self.router.reply(asked?, Subject::Answer(key), request, lease_key).await?;
-        let (first, applied, is_late) =
-            (answered.asked.node, answered.asked.applied, answered.is_late);
-        let found = self.read_lookup(key, options, answered)?;
+        let received = self.router.reply(asked, Subject::Answer(key), request, lease_key).await?;
+        let (first, applied, is_late) = (asked.node, asked.applied, asked.is_late);
+        let found = self.read_lookup(key, options, asked, received)?;
         let is_settled =
             (found.answer.is_some() && !found.stale) || matches!(found.next, Next::Wait(_));
         if is_settled || is_late || self.router.routes().nodes.len() < 2 {
@@ -84,7 +88,8 @@ impl Client {
         &self,
         key: &Key<'_>,
         options: GetOptions,
-        Answered { asked, received, .. }: Answered<'_>,
+        asked: &mut Asked<'_>,
+        received: Received,
     ) -> Result<Found, Error> {
         let node = &asked.call.calls.node;
         let Reply::Lookup(lookup) = received.reply(node)? else {
@@ -113,7 +118,7 @@ impl Client {
         }
         if let (Some(mirror), Some(bytes), false) = (&self.mirror, &answer, stale) {
             let held = Held { bytes: bytes.clone(), is_stale: false, seconds_left: None };
-            mirror.repeat(&self.router, Subject::Answer(key), &held, &asked);
+            mirror.repeat(&self.router, Subject::Answer(key), &held, asked);
         }
         let next = match advice {
             Advice::None => Next::Nothing,

@@ -10,7 +10,7 @@ use super::batch::in_window;
 use crate::client::Client;
 use crate::connection::Call;
 use crate::error::Error;
-use crate::policy::{Answered, Asked, Fetched, SecondHome, Subject, check_size};
+use crate::policy::{Asked, Fetched, SecondHome, Subject, check_size};
 use crate::tier::Session;
 
 /// Until the nodes have a delete, another thread may still read the entry. So nothing that is read
@@ -33,8 +33,8 @@ impl Client {
         response: &[u8],
         generation: Generation,
     ) -> Result<(), Error> {
-        let asked = self.ask_put(key, response, generation, Instant::now());
-        self.stored(key, response, generation, asked).await
+        let mut asked = self.ask_put(key, response, generation, Instant::now())?;
+        self.stored(key, response, generation, &mut asked).await
     }
 
     /// [`put`](Self::put) for each key and response, in order.
@@ -44,7 +44,9 @@ impl Client {
             |(key, response)| {
                 (self.ask_put(key, response, Generation::ANY, Instant::now()), response.len())
             },
-            |(key, response), asked| self.stored(key, response, Generation::ANY, asked),
+            |(key, response), asked| async move {
+                self.stored(key, response, Generation::ANY, &mut asked?).await
+            },
         )
         .await
     }
@@ -96,13 +98,12 @@ impl Client {
         key: &Key<'_>,
         response: &[u8],
         generation: Generation,
-        asked: Result<Asked<'_>, Error>,
+        asked: &mut Asked<'_>,
     ) -> Result<(), Error> {
-        let (subject, asked) = (Subject::Answer(key), asked?);
+        let subject = Subject::Answer(key);
         let asked_at = asked.call.asked_at;
         let request = |node: &Session| store(key, response, generation, node, asked_at);
-        let Answered { asked, received, .. } =
-            self.router.reply(asked, subject, request, None).await?;
+        let received = self.router.reply(asked, subject, request, None).await?;
         let result = received.done(&asked.call.calls.node);
         let fetched =
             Fetched { subject, bytes: response, seconds_left: None, finished: asked.applied };

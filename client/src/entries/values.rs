@@ -7,7 +7,7 @@ use pith_protocol::{RedisKey, Refusal, Request, Value};
 use crate::client::Client;
 use crate::error::Error;
 use crate::follower::PurgeMark;
-use crate::policy::{Answered, Fetched, Held, OtherHome, SecondHome, Subject};
+use crate::policy::{Fetched, Held, OtherHome, SecondHome, Subject};
 
 impl Client {
     /// The most bytes that a Redis entry's key and value may have together.
@@ -17,10 +17,9 @@ impl Client {
     pub async fn get_value(&self, key: RedisKey<'_>) -> Result<Option<Value<Bytes>>, Error> {
         check_entry(key, &[])?;
         let (subject, request) = (Subject::Value(key), Request::GetValue { key, is_copy: false });
-        let first = self.router.ask(subject.route(), |_| request, None)?;
-        let (first_node, second) = (first.node, self.router.ask_other_home(subject, first.node));
-        let Answered { asked, received, .. } =
-            self.router.reply(first, subject, |_| request, None).await?;
+        let mut asked = self.router.ask(subject.route(), |_| request, None)?;
+        let (first_node, second) = (asked.node, self.router.ask_other_home(subject, asked.node));
+        let received = self.router.reply(&mut asked, subject, |_| request, None).await?;
         let mut held = Held::read(received, &asked.call.calls.node)?;
         held.take_if(|held| self.tier().purges.cover_after(asked.applied, &held.bytes));
         // After a failover, the reply was already the second home's.

@@ -24,14 +24,9 @@ pub struct Asked<'k> {
     pub applied: Generation,
     /// The node's own generation then, as far as the client had heard.
     pub heard: Generation,
-    is_on_control: bool,
-}
-
-pub struct Answered<'k> {
-    pub asked: Asked<'k>,
-    pub received: Received,
     /// Whether the caller has already waited a deadline for another node.
     pub is_late: bool,
+    is_on_control: bool,
 }
 
 /// Where an entry was read, which decides whether and for how long a copy of it may be kept.
@@ -41,13 +36,6 @@ pub struct Reading {
     pub applied: Generation,
     /// No later than the node's reply.
     pub time: Instant,
-}
-
-/// A request that got no reply.
-pub struct Unanswered {
-    error: Error,
-    node: Incarnation,
-    pub is_node_at_fault: bool,
 }
 
 impl<'k> Asked<'k> {
@@ -65,22 +53,23 @@ impl<'k> Asked<'k> {
         let call = own.submit(request, lease_key);
         let call = call.or_else(|_| session.control.submit(request, lease_key))?;
         let is_on_control = Arc::ptr_eq(&call.calls, &session.control);
-        Ok(Self { call, node: Incarnation::of(home), applied, heard, is_on_control })
+        Ok(Self {
+            call,
+            node: Incarnation::of(home),
+            applied,
+            heard,
+            is_late: false,
+            is_on_control,
+        })
     }
 
     pub fn reading(&self) -> Reading {
         Reading { applied: self.applied, time: self.call.asked_at }
     }
 
-    #[inline]
-    pub async fn answered(mut self) -> Result<Answered<'k>, Unanswered> {
-        match self.call.reply().await {
-            Ok(received) => Ok(Answered { asked: self, received, is_late: false }),
-            Err(error) => {
-                let is_node_at_fault = self.is_on_control || matches!(error, Error::Timeout { .. });
-                Err(Unanswered { error, node: self.node, is_node_at_fault })
-            }
-        }
+    /// Whether the call's error counts against the node, and not just against one connection.
+    pub fn is_node_at_fault(&self, error: &Error) -> bool {
+        self.is_on_control || matches!(error, Error::Timeout { .. })
     }
 }
 
@@ -101,46 +90,49 @@ impl Router {
         ask(first).or_else(|error| second.map_or(Err(error), ask))
     }
 
-    /// Waits for the reply, and sends the request again elsewhere if none comes.
+    /// Waits for the reply, and sends the request again elsewhere if none comes. `asked` then
+    /// becomes the request that was answered.
     #[inline]
     pub async fn reply<'k, 'r>(
         &self,
-        asked: Asked<'k>,
+        asked: &mut Asked<'k>,
         subject: Subject<'_>,
         request: impl Fn(&Session) -> Request<'r>,
         lease_key: Option<&'k Key<'k>>,
-    ) -> Result<Answered<'k>, Error> {
-        match asked.answered().await {
-            Ok(answered) => Ok(answered),
+    ) -> Result<Received, Error> {
+        match asked.call.reply().await {
+            Ok(received) => Ok(received),
             // Boxed, so that every call does not carry the state of a retry.
-            Err(failed) => {
-                Box::pin(self.ask_again(failed, subject.route(), request, lease_key)).await
+            Err(error) => {
+                Box::pin(self.ask_again(asked, error, subject.route(), request, lease_key)).await
             }
         }
     }
 
     async fn ask_again<'k, 'r>(
         &self,
-        mut failed: Unanswered,
+        asked: &mut Asked<'k>,
+        mut error: Error,
         route: Route,
         request: impl Fn(&Session) -> Request<'r>,
         lease_key: Option<&'k Key<'k>>,
-    ) -> Result<Answered<'k>, Error> {
+    ) -> Result<Received, Error> {
         let (mut avoided, mut timeouts) = (None, 0);
         for _ in 0..MAX_RETRIES {
-            timeouts += usize::from(matches!(failed.error, Error::Timeout { .. }));
-            avoided = failed.is_node_at_fault.then_some(failed.node).or(avoided);
-            let asked = match self.routes().homes(route, avoided) {
+            timeouts += usize::from(matches!(error, Error::Timeout { .. }));
+            avoided = asked.is_node_at_fault(&error).then_some(asked.node).or(avoided);
+            *asked = match self.routes().homes(route, avoided) {
                 [Some(home), _] if timeouts < 2 => {
                     Asked::new(home, route, &request(&home.session), lease_key)?
                 }
                 _ => break,
             };
-            match asked.answered().await {
-                Ok(answered) => return Ok(Answered { is_late: timeouts > 0, ..answered }),
-                Err(again) => failed = again,
+            asked.is_late = timeouts > 0;
+            match asked.call.reply().await {
+                Ok(received) => return Ok(received),
+                Err(again) => error = again,
             }
         }
-        Err(failed.error)
+        Err(error)
     }
 }

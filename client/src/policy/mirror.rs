@@ -78,14 +78,13 @@ impl Mirror {
 }
 
 async fn restore_missing(router: Weak<Router>, mut queue: mpsc::Receiver<Check>) {
-    while let Some(Check { asked, subject, held, reading }) = queue.recv().await {
-        let Ok(answered) = asked.answered().await else { continue };
-        let second = answered.asked.node;
-        if let Ok(copy) = Held::read(answered.received, &answered.asked.call.calls.node)
+    while let Some(Check { mut asked, subject, held, reading }) = queue.recv().await {
+        let Ok(received) = asked.call.reply().await else { continue };
+        if let Ok(copy) = Held::read(received, &asked.call.calls.node)
             && copy.is_none_or(|copy| copy.is_stale)
             && let Some(router) = router.upgrade()
         {
-            subject.with(|subject| router.copy(subject, &held, reading, second));
+            subject.with(|subject| router.copy(subject, &held, reading, asked.node));
         }
     }
 }

@@ -8,7 +8,7 @@ mod second_home;
 mod store;
 
 pub use entry::{Held, Subject, check_size};
-pub use failover::{Answered, Asked};
+pub use failover::Asked;
 pub use mirror::Mirror;
 pub use second_home::OtherHome;
 pub use store::{Fetched, SecondHome};

@@ -28,13 +28,17 @@ impl Router {
         first: Incarnation,
     ) -> OtherHome {
         let read = async {
-            let answered = match asked?.answered().await {
-                Ok(answered) => answered,
-                Err(failed) if failed.is_node_at_fault => return None,
-                Err(_) => self.ask_other_home(subject, first)?.answered().await.ok()?,
+            let mut asked = asked?;
+            let received = match asked.call.reply().await {
+                Ok(received) => received,
+                Err(error) if asked.is_node_at_fault(&error) => return None,
+                Err(_) => {
+                    asked = self.ask_other_home(subject, first)?;
+                    asked.call.reply().await.ok()?
+                }
             };
-            let reading = answered.asked.reading();
-            match Held::read(answered.received, &answered.asked.call.calls.node).ok()? {
+            let reading = asked.reading();
+            match Held::read(received, &asked.call.calls.node).ok()? {
                 Some(held) if self.tier.purges.cover_after(reading.applied, &held.bytes) => None,
                 Some(held) => Some(OtherHome::Holds(held, reading)),
                 None => Some(OtherHome::Empty),
