@@ -1,4 +1,5 @@
-//! Peers that misbehave: they never read, stop halfway through a request, or send garbage.
+//! Peers that misbehave: they never read, stop halfway through a request, send garbage, or store
+//! names that nobody asks for.
 
 use std::collections::VecDeque;
 use std::io::{Read, Write};
@@ -43,10 +44,23 @@ impl<'a> Nuisance<'a> {
 
     pub fn step(&mut self) {
         self.add_stuck_peer();
+        self.store_new_names();
         match self.rng.random_range(0..3) {
             0 => self.send_garbage_frames(),
             1 => self.send_noise("native"),
             _ => self.send_noise("redis"),
+        }
+    }
+
+    /// Purges and expiry make about as much room as the tenants take. This keeps the node evicting.
+    fn store_new_names(&mut self) {
+        let mut raw = Raw::connect(self.node.address(), self.rng.random());
+        for _ in 0..10 {
+            let name = name(&format!("{}.nuisance.test", self.rng.random::<u64>()));
+            let key = Key::new(name.as_name(), rtype::TXT);
+            let message = &answer(&key, 3600, &[99; 3000]);
+            let put = Request::Put { key, generation: Generation::ANY, message };
+            assert_eq!(raw.ask(&put), Reply::Done);
         }
     }
 
