@@ -62,10 +62,11 @@ fn soak_and_restart(environment: &[(&str, &str)]) -> Vec<u64> {
         tenants.iter_mut().for_each(|tenant| (0..100).for_each(|_| tenant.exchange()));
         figures(&node)["evictions"] > 0
     });
-    soak(&node, &mut tenants, WARM_UP);
+    let mut nuisance = Nuisance::new(&node);
+    soak(&node, &mut tenants, &mut nuisance, WARM_UP);
 
     let before = figures(&node);
-    let resident = soak(&node, &mut tenants, Duration::from_secs(seconds));
+    let resident = soak(&node, &mut tenants, &mut nuisance, Duration::from_secs(seconds));
     let (after, peak) = (figures(&node), node.memory("VmHWM"));
     let tallies = tenants.each_mut().map(Tenant::take_tallies);
     for (native, redis) in tallies {
@@ -85,6 +86,7 @@ fn soak_and_restart(environment: &[(&str, &str)]) -> Vec<u64> {
     println!("resident bytes: limit {MEMORY}, peak {peak}, without code by quarter {quarters:?}");
     assert!(peak <= resident_limit(MEMORY), "resident memory passed 1.05 times the limit");
 
+    drop(nuisance);
     assert!(node.stop(Signal::TERM).success());
     let node = start(directory.path(), seconds, environment);
     wait_until("the snapshot is loaded", || figures(&node)["snapshot_loading"] == 0);
@@ -100,7 +102,12 @@ fn soak_and_restart(environment: &[(&str, &str)]) -> Vec<u64> {
 
 /// Returns samples of the node's resident memory, without its code: the kernel may drop that at any
 /// time, which would hide growth.
-fn soak(node: &Daemon, tenants: &mut [Tenant], length: Duration) -> Vec<u64> {
+fn soak(
+    node: &Daemon,
+    tenants: &mut [Tenant],
+    nuisance: &mut Nuisance<'_>,
+    length: Duration,
+) -> Vec<u64> {
     let (end, mut resident) = (Instant::now() + length, Vec::new());
     let repeat = |pause, step: &mut dyn FnMut()| {
         while Instant::now() < end {
@@ -113,10 +120,7 @@ fn soak(node: &Daemon, tenants: &mut [Tenant], length: Duration) -> Vec<u64> {
             tenant.take_tallies();
             scope.spawn(|| repeat(BATCH_PAUSE, &mut || tenant.step()));
         }
-        scope.spawn(|| {
-            let mut nuisance = Nuisance::new(node);
-            repeat(NUISANCE_PAUSE, &mut || nuisance.step());
-        });
+        scope.spawn(|| repeat(NUISANCE_PAUSE, &mut || nuisance.step()));
         repeat(SAMPLE_PAUSE, &mut || resident.push(node.memory("RssAnon")));
     });
     resident

@@ -3,6 +3,8 @@
 
 use std::collections::VecDeque;
 use std::io::{Read, Write};
+use std::thread;
+use std::time::Duration;
 
 use pith_protocol::dns::rtype;
 use pith_protocol::frame::{Frame, HEADER_LEN, MAX_REQUEST};
@@ -29,17 +31,23 @@ pub struct Nuisance<'a> {
 }
 
 impl<'a> Nuisance<'a> {
+    /// It starts with all its stuck peers, so that the load does not grow while memory is watched.
     pub fn new(node: &'a Daemon) -> Self {
         let name = name("large.nuisance.test");
         let key = Key::new(name.as_name(), rtype::TXT);
         let message = &answer(&key, 60, &[99; 40_000]);
-        Self {
+        let mut nuisance = Self {
             node,
             rng: Rng::seed_from_u64(1),
             stuck: VecDeque::new(),
             put: encode(&Request::Put { key, generation: Generation::ANY, message }, 1),
             get: encode(&Request::Get { key, options: GetOptions::default() }, 2),
+        };
+        for _ in 0..STUCK_PEERS {
+            nuisance.add_stuck_peer();
+            thread::sleep(Duration::from_millis(10));
         }
+        nuisance
     }
 
     pub fn step(&mut self) {
